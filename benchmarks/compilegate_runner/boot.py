@@ -1,0 +1,24 @@
+"""Entry script: ``python boot.py serve JOB``, ``work JOB NAME RESULT`` or ``probe DEVICE``.
+
+It is run by path so that only this package becomes importable. Putting its parent directory on
+``sys.path`` would let the orchestrator's site-packages shadow the pinned ones.
+"""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+
+
+def _boot() -> int:
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    spec = importlib.util.spec_from_file_location("compilegate_runner", here / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+    return int(importlib.import_module("compilegate_runner.main").main(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    sys.exit(_boot())

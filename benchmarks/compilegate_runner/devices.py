@@ -1,0 +1,76 @@
+"""Devices, through torch's generic device modules (``torch.cuda``, ``torch.xpu``, ...)."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import torch
+
+from .protocol import SEED
+
+
+def _call(device: str, function: str, default: Any = None) -> Any:
+    module = getattr(torch, torch.device(device).type, None)
+    return getattr(module, function)() if hasattr(module, function) else default
+
+
+def count(device: str) -> int:
+    try:
+        return int(_call(device, "device_count", 1)) if _call(device, "is_available") else 0
+    except RuntimeError:  # not a device type that this torch knows
+        return 0
+
+
+def describe(device: str) -> dict[str, Any]:
+    if device == "cpu" or not count(device):
+        return {"devices": count(device)}
+    free, _ = _call(device, "mem_get_info", (0, 0))
+    return {
+        "devices": count(device),
+        "device_name": _call(device, "get_device_name", device),
+        "device_gigabytes": round(free / 1e9, 1),
+    }
+
+
+def select(device: str, index: int) -> None:
+    if index:
+        getattr(torch, torch.device(device).type).set_device(index)
+
+
+def synchronize(device: str) -> None:
+    _call(device, "synchronize")
+
+
+def reset_peak_memory(device: str) -> None:
+    _call(device, "empty_cache")
+    _call(device, "reset_peak_memory_stats")
+
+
+def peak_memory(device: str) -> int:
+    return int(_call(device, "max_memory_allocated", 0))
+
+
+def random_state(device: str) -> list[torch.Tensor]:
+    states = (torch.get_rng_state(), _call(device, "get_rng_state"))
+    return [state for state in states if state is not None]
+
+
+def reseed() -> None:
+    torch.manual_seed(SEED)
+    random.seed(SEED)
+    try:
+        import numpy
+    except ImportError:
+        return
+    numpy.random.seed(SEED)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    while error is not None:
+        if isinstance(error, (MemoryError, torch.cuda.OutOfMemoryError)):
+            return True
+        if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

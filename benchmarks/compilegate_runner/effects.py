@@ -1,0 +1,63 @@
+"""Evidence that a compiler option took effect, from counters and from the generated code."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._dynamo.utils import counters
+
+from .protocol import Settings
+
+
+def observed(settings: Settings, precision: torch.dtype) -> dict[str, Any]:
+    effects: dict[str, Any] = {"precision": str(precision).removeprefix("torch.")}
+    if not settings.uses_inductor:
+        return effects
+    cache = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+    files = [path for suffix in ("py", "cpp") for path in cache.rglob(f"*.{suffix}")]
+    code = "\n".join(path.read_text(errors="replace") for path in files)
+    inductor = counters["inductor"]
+    effects.update(
+        frozen_parameters=len(set(re.findall(r"_frozen_param\d+", code))),
+        cpp_wrapper="CppWrapperCodeCache" in code,
+        symbolic_sizes=len(set(re.findall(r"\b(s\d+) = ", code))),
+        autotuned_operations=inductor["select_algorithm_autotune"],
+        cudagraphs_recorded=_cudagraphs_recorded(),
+        aot_packages=len(list(cache.rglob("*.pt2"))),
+        graph_cache_hits=inductor["fxgraph_cache_hit"],
+        graph_cache_misses=inductor["fxgraph_cache_miss"],
+    )
+    if "'deterministic': True" in code:
+        effects["deterministic_kernels"] = True
+    if settings.device == "cpu":
+        effects["isa"] = inductor_isa()
+    return effects
+
+
+def _cudagraphs_recorded() -> int:
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    if trees is None or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return 0
+    manager = trees.get_manager(torch.cuda.current_device(), create_if_none_exists=False)
+    return sum(1 + root.num_descendants() for root in manager.get_roots()) if manager else 0
+
+
+def inductor_isa() -> str:
+    """The vector instruction set that Inductor generates code for, such as ``avx2``."""
+    try:
+        module = importlib.import_module("torch._inductor.cpu_vec_isa")
+    except ImportError:  # before torch 2.5
+        module = importlib.import_module("torch._inductor.codecache")
+    return str(module.pick_vec_isa()).split()[0]
+
+
+def require_isa(isa: str) -> None:
+    chosen = {"ATen": torch.backends.cpu.get_cpu_capability().lower(), "Inductor": inductor_isa()}
+    if set(chosen.values()) != {isa}:
+        raise RuntimeError(f"this config needs a CPU with {isa}, but torch selected {chosen}")

@@ -1,0 +1,1 @@
+"""Deciding whether a compiled result is right."""

@@ -1,0 +1,129 @@
+"""How far one floating-point tensor may be from its reference. docs/verdicts.md has the rule."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..tensors import dense
+
+_MEDIAN_SAMPLE = 65_521
+
+
+@dataclass(frozen=True)
+class Size:
+    """The size of a tensor or an error: overall, at its worst element, and slice by slice."""
+
+    rms: float
+    peak: float
+    slices: tuple[Tensor, ...]
+
+    @classmethod
+    def of(cls, values: Tensor) -> Size:
+        squares, dims = values.square(), range(values.dim())
+        slices = [
+            squares.mean([other for other in dims if other != dim]).sqrt()
+            for dim in (dims if values.dim() > 1 else ())
+        ]
+        return cls(float(squares.mean().sqrt()), float(squares.max().sqrt()), tuple(slices))
+
+    def widest(self, other: Size) -> Size:
+        slices = tuple(map(torch.maximum, self.slices, other.slices))
+        return Size(max(self.rms, other.rms), max(self.peak, other.peak), slices)
+
+
+@dataclass(frozen=True)
+class Excess:
+    where: str
+    error: float
+    bound: float
+
+
+def relative_floor(dtype: torch.dtype) -> float:
+    """The relative error that reordering alone can cause, however exact eager happened to be."""
+    epsilon = torch.finfo(dtype).eps
+    return 2 * epsilon if epsilon > 1e-6 else 128 * epsilon
+
+
+def margin(count: int) -> float:
+    """How many times eager's error is allowed. Few elements estimate that error poorly."""
+    return float(3 + 9 / count**0.5)
+
+
+def finite(tensor: Tensor) -> Tensor:
+    return dense(tensor).double().nan_to_num(0.0, 0.0, 0.0)
+
+
+class Bound:
+    """The limits for one tensor: eager's own error times a margin, plus a relative floor."""
+
+    def __init__(self, reference: Tensor, eager: Tensor, floor: float, gradient: bool) -> None:
+        # Where either side overflowed, eager is all that there is to go by.
+        usable = dense(reference).isfinite() & dense(eager).isfinite()
+        self.reference = torch.where(usable, dense(reference), dense(eager))
+        self.floor = floor
+        self.gradient = gradient
+        self.scale = Size.of(finite(self.reference))
+        self.noise = self.distance(eager)
+        self.slack = 0.0
+
+    def distance(self, tensor: Tensor) -> Size:
+        return Size.of(self._error(tensor))
+
+    def allow(self, noise: Size) -> None:
+        self.noise = self.noise.widest(noise)
+
+    @property
+    def overall(self) -> float:
+        allowed = margin(self.reference.numel()) * self.noise.rms
+        return allowed + self.floor * self.scale.rms + self.slack
+
+    @property
+    def can_fail(self) -> bool:
+        """Would a tensor of zeros be rejected?"""
+        return self.overall < self.scale.rms
+
+    def excess(self, tensor: Tensor) -> Excess | None:
+        error = self._error(tensor)
+        size = Size.of(error)
+        if size.rms > self.overall:
+            return Excess("RMS error", size.rms, self.overall)
+        return self._worst_slice(size) or self._worst_element(error)
+
+    def _error(self, tensor: Tensor) -> Tensor:
+        return (dense(tensor).double() - self.reference).nan_to_num_(0.0, 0.0, 0.0)
+
+    def _worst_slice(self, size: Size) -> Excess | None:
+        for dim, errors in enumerate(size.slices):
+            noise, scale = self.noise.slices[dim], self.scale.slices[dim]
+            # An activation that lands on the other side of a ReLU moves one row of a gradient by
+            # much, and it can be any row. Forward errors are spread evenly.
+            shared = float(noise.max()) if self.gradient else _typical(noise)
+            bounds = margin(self.reference.numel() // len(errors)) * noise.clamp(min=shared)
+            bounds += self.floor * scale.clamp(min=_typical(scale)) + self.slack
+            index = int((errors - bounds).argmax())
+            if errors[index] > bounds[index]:
+                where = f"RMS error at index {index} of dimension {dim}"
+                return Excess(where, float(errors[index]), float(bounds[index]))
+        return None
+
+    def _worst_element(self, error: Tensor) -> Excess | None:
+        magnitude = finite(self.reference).abs_()
+        shared = 2 * margin(error.numel()) * self.noise.peak + self.slack
+        bounds = (magnitude + 4 * _typical(magnitude)).mul_(self.floor).add_(shared).flatten()
+        errors = error.abs().flatten()
+        index = int((errors - bounds).argmax())
+        if errors[index] <= bounds[index]:
+            return None
+        position = [int(each) for each in torch.unravel_index(torch.tensor(index), error.shape)]
+        return Excess(f"error at {position}", float(errors[index]), float(bounds[index]))
+
+
+def _typical(magnitudes: Tensor) -> float:
+    """The median of the non-zero values, which neither a mask constant nor sparsity can skew."""
+    flat = magnitudes.flatten()
+    sample = flat[:: len(flat) // _MEDIAN_SAMPLE | 1]
+    sample = sample[sample > 0]
+    return float(sample.sort().values[len(sample) // 2]) if len(sample) else 0.0

@@ -1,0 +1,239 @@
+"""Running a model for a few steps and recording everything that it produced or changed."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import devices
+from ..models.subject import Inputs, Subject
+from ..protocol import SEED, Model, Settings
+from ..tensors import leaves, map_tensors, same_bits, through_storage
+
+Call = Callable[[nn.Module, Inputs], Any]
+Change = Callable[[Tensor], Tensor]
+
+
+def call_eagerly(module: nn.Module, inputs: Inputs) -> Any:
+    return module(*inputs.args, **inputs.kwargs)
+
+
+@dataclass
+class Observation:
+    """Named results of a run. ``state`` holds the inputs, buffers and parameters that changed."""
+
+    outputs: dict[str, Any] = field(default_factory=dict)
+    losses: dict[str, Tensor] = field(default_factory=dict)
+    gradients: dict[str, Tensor] = field(default_factory=dict)
+    state: dict[str, Tensor] = field(default_factory=dict)
+    drew_random_numbers: bool = False
+
+    def values(self) -> dict[str, Any]:
+        return {**self.outputs, **self.state, **self.losses, **self.gradients}
+
+
+class Trial:
+    """One model and the batches that every run of it is given. The subject is never run itself."""
+
+    def __init__(self, subject: Subject, model: Model, settings: Settings) -> None:
+        self.subject = subject
+        self.model = model
+        self.settings = settings
+        self.dynamic_dims = _dynamic_dims(subject, model) if settings.dynamic else {}
+        self.batches = [subject.inputs] * settings.iterations
+        if self.dynamic_dims:
+            self.batches.append(self._one_sample_more())
+
+    @property
+    def precision(self) -> torch.dtype:
+        """The narrowest type that the arithmetic uses."""
+        if self.settings.dtype != "amp":
+            dtype: torch.dtype = getattr(torch, self.settings.dtype)
+            return dtype
+        one = torch.ones(1, 1, device=self.settings.device)
+        with self.context():
+            return (one @ one).dtype
+
+    def context(self, autocast: bool = True) -> AbstractContextManager[object]:
+        """The gradient mode and autocast of a forward pass."""
+        stack = ExitStack()
+        stack.enter_context(torch.set_grad_enabled(self.settings.training or self.model.needs_grad))
+        if autocast and self.settings.dtype == "amp":
+            dtype = getattr(torch, self.settings.amp_dtype) if self.settings.amp_dtype else None
+            stack.enter_context(torch.autocast(torch.device(self.settings.device).type, dtype))
+        return stack
+
+    def fresh_module(self, change: Change = torch.clone) -> nn.Module:
+        module = self.subject.module
+        memo: dict[int, Any] = {
+            id(parameter): nn.Parameter(change(parameter.detach()), parameter.requires_grad)
+            for parameter in module.parameters()
+            if type(parameter) is nn.Parameter
+        }
+        memo.update({id(buffer): change(buffer.detach()) for buffer in module.buffers()})
+        return copy.deepcopy(module, memo)
+
+    @torch.no_grad()
+    def restore(self, module: nn.Module) -> None:
+        """Undo a run's changes to a copy in place, so that compiled code still accepts it."""
+        initial = self.initial_state()
+        for name, tensor in _module_state(module).items():
+            if name in initial and tensor.shape == initial[name].shape:
+                tensor.copy_(initial[name])
+
+    def fresh_inputs(self, batch: Inputs, change: Change = torch.clone) -> Inputs:
+        inputs: Inputs = map_tensors(batch, through_storage(change))
+        tensors = inputs.tensors()
+        for name, dim in self.dynamic_dims.items():
+            torch._dynamo.maybe_mark_dynamic(tensors[name], dim)
+        return inputs
+
+    def observe(
+        self,
+        call: Call = call_eagerly,
+        module: nn.Module | None = None,
+        *,
+        change: Change = torch.clone,
+        autocast: bool = True,
+        watch: Collection[str] | None = None,
+    ) -> Observation:
+        """Run every batch. ``watch`` names the state to keep; by default, all that changed."""
+        module = self.fresh_module(change) if module is None else module
+        seen, state = Observation(), {}
+        devices.reseed()
+        random_state = devices.random_state(self.settings.device)
+        for step, batch in enumerate(self.batches, start=1):
+            inputs = self.fresh_inputs(batch, change)
+            self._step(call, module, inputs, seen, f"step {step}: ", autocast)
+            state.update(_named(f"step {step}: input ", inputs.tensors()))
+        state.update(_module_state(module))
+        initial = self.initial_state()
+        if watch is None:
+            watch = [name for name in state if not same_bits(state[name], initial.get(name))]
+        seen.state = {name: state[name].detach().clone() for name in watch if name in state}
+        seen.drew_random_numbers = not all(
+            map(torch.equal, random_state, devices.random_state(self.settings.device))
+        )
+        return seen
+
+    def initial_state(self) -> dict[str, Tensor]:
+        state = _module_state(self.subject.module)
+        for step, batch in enumerate(self.batches, start=1):
+            state.update(_named(f"step {step}: input ", batch.tensors()))
+        return state
+
+    def loss(self, output: Any) -> Tensor | None:
+        """The user's loss, or a seeded random projection: unlike a mean, it reaches everything."""
+        if self.subject.loss is not None:
+            return self.subject.loss(output)
+        terms = [
+            _project(leaf, index)
+            for index, (_, leaf) in enumerate(leaves(output, ""))
+            if isinstance(leaf, Tensor) and leaf.requires_grad and leaf.numel()
+        ]
+        return torch.stack(terms).sum() if terms else None
+
+    def _step(
+        self,
+        call: Call,
+        module: nn.Module,
+        inputs: Inputs,
+        seen: Observation,
+        prefix: str,
+        autocast: bool,
+    ) -> None:
+        with self.context(autocast):
+            output = call(module, inputs)
+        for name, leaf in leaves(output, prefix + "output"):
+            seen.outputs[name] = leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
+        loss = self.loss(output) if self.settings.training else None
+        if loss is None:
+            return
+        seen.losses[prefix + "loss"] = loss.detach().clone()
+        loss.backward()  # type: ignore[no-untyped-call]
+        for name, gradient in _take_gradients(module, inputs, prefix):
+            # Summed over the steps: one copy is kept, and a fault in any step still shows.
+            if name in seen.gradients:
+                seen.gradients[name] += gradient
+            else:
+                seen.gradients[name] = gradient.clone()
+
+    def _one_sample_more(self) -> Inputs:
+        tensors = self.subject.inputs.tensors()
+        dims = {id(tensors[name]): dim for name, dim in self.dynamic_dims.items()}
+
+        def grow(tensor: Tensor) -> Tensor:
+            if id(tensor) not in dims:
+                return tensor
+            dim, source = dims[id(tensor)], tensor.detach()
+            grown = torch.cat([source, source.narrow(dim, 0, 1)], dim).roll(1, dim)
+            order = sorted(range(source.dim()), key=source.stride, reverse=True)
+            laid_out = torch.empty_permuted(
+                grown.shape, order, dtype=source.dtype, device=source.device
+            )
+            return laid_out.copy_(grown).requires_grad_(tensor.requires_grad)
+
+        grown: Inputs = map_tensors(self.subject.inputs, grow)
+        return grown
+
+
+def _dynamic_dims(subject: Subject, model: Model) -> dict[str, int]:
+    tensors = subject.inputs.tensors()
+    if unknown := sorted(set(model.dynamic_dims) - set(tensors)):
+        raise ValueError(f"dynamic_dims names {unknown}, but the inputs are {sorted(tensors)}")
+    if model.dynamic_dims or model.fixed_batch:
+        return dict(model.dynamic_dims)
+    dims = {
+        name: tensor.shape.index(subject.batch_size)
+        for name, tensor in tensors.items()
+        if subject.batch_size in tensor.shape
+    }
+    if not dims or subject.batch_size < 2:
+        raise ValueError(
+            f"no input has a batch to mark (batch size {subject.batch_size}); "
+            "use a batch of 2 or more, or set dynamic_dims or fixed_batch for this model"
+        )
+    return dims
+
+
+def _project(output: Tensor, index: int) -> Tensor:
+    values = (torch.view_as_real(output) if output.is_complex() else output).flatten()
+    values = values.to(torch.promote_types(values.dtype, torch.float32))
+    generator = torch.Generator(values.device).manual_seed(SEED + index)
+    direction = torch.randn(len(values), generator=generator, device=values.device)
+    return (values.nan_to_num(0, 0, 0) * direction).sum() / len(values) ** 0.5
+
+
+def _take_gradients(module: nn.Module, inputs: Inputs, prefix: str) -> Iterator[tuple[str, Tensor]]:
+    owners = {
+        **_named("gradient of ", dict(module.named_parameters())),
+        **_named(prefix + "gradient of input ", inputs.tensors()),
+    }
+    for name, owner in owners.items():
+        if owner.is_leaf and owner.grad is not None:
+            yield name, owner.grad.detach().to_dense()
+            owner.grad = None
+
+
+def _module_state(module: nn.Module) -> dict[str, Tensor]:
+    attributes = {
+        f"{path}.{name}".lstrip("."): value
+        for path, owner in module.named_modules()
+        for name, value in vars(owner).items()
+        if type(value) is Tensor
+    }
+    return {
+        **_named("attribute ", attributes),
+        **_named("buffer ", dict(module.named_buffers())),
+        **_named("parameter ", dict(module.named_parameters())),
+    }
+
+
+def _named(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in tensors.items()}

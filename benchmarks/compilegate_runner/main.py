@@ -1,0 +1,106 @@
+"""The runner's three commands. ``serve`` reports to the plugin in JSON lines on standard output."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import resource
+import signal
+import sys
+import time
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TextIO
+
+from .processes import resources, starting
+from .processes.pool import Abandoned, Assignment, Limits, Pool
+from .protocol import Job, Status
+
+# Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
+_GC_THRESHOLDS = (200_000, 20, 100)
+
+
+def main(arguments: list[str]) -> int:
+    command, *rest = arguments
+    if command == "probe":
+        from .tasks.preflight import describe
+
+        print(json.dumps(describe(rest[0])))
+        return 0
+    job = Job.from_json(json.loads(Path(rest[0]).read_text()))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if command == "work":
+        starting.die_with_parent()
+        _work(job, Assignment(**json.loads(rest[1])))
+        return 0
+    # Whatever a library prints must not be taken for an event.
+    events = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    _serve(job, rest[0], events)
+    sys.stderr.flush()
+    os._exit(0)  # tearing down torch takes a second, and this process has nothing to lose
+
+
+def _work(job: Job, assignment: Assignment) -> None:
+    from .worker import work
+
+    work(job, assignment)
+
+
+def _serve(job: Job, job_file: str, events: TextIO) -> None:
+    def send(event: str, **details: Any) -> None:
+        print(json.dumps({"event": event, **details}), file=events, flush=True)
+
+    def start(assignment: Assignment) -> int:
+        if job.fork:
+            pid = starting.fork(lambda each: _work(job, each), assignment, events.fileno())
+        else:
+            pid = starting.spawn(job_file, assignment)
+        send("started", pid=pid, model=assignment.model)
+        return pid
+
+    started = time.monotonic()
+    if job.fork:
+        _preload(job)
+    pool = Pool(job, start)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        preflight = pool.preflight()
+        limits = _limits(job, dict(preflight.measurements))
+        send("ready", record=asdict(preflight), jobs=limits.workers, seconds=time.monotonic() - started)
+        if preflight.status is not Status.INFRA_ERROR:
+            for record in pool.run(limits):
+                send("finished", record=asdict(record))
+    except (Abandoned, KeyboardInterrupt, BrokenPipeError):
+        pass
+    finally:
+        pool.kill_all()
+
+
+def _preload(job: Job) -> None:
+    gc.disable()
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = job.toolchain_cache
+    warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks", DeprecationWarning)
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # an OpenMP pool does not survive a fork
+    from . import worker  # noqa: F401
+    from .tasks import accuracy, preflight  # noqa: F401
+
+    preflight.warm_up(job)
+    torch.set_num_threads(threads)
+    gc.freeze()  # or collections in the workers would touch, and so copy, every page
+    gc.set_threshold(*_GC_THRESHOLDS)
+
+
+def _limits(job: Job, machine: dict[str, Any]) -> Limits:
+    cores, devices = resources.cores(), max(1, machine.get("devices", 1))
+    if job.settings.timed:
+        return Limits(workers=1, cores=cores)
+    gigabytes = resources.free_gigabytes()
+    if machine.get("device_gigabytes"):
+        gigabytes = min(gigabytes, devices * machine["device_gigabytes"])
+    return Limits(job.jobs or cores, cores, 0.9 * gigabytes, devices)

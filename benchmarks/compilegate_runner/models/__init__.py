@@ -1,0 +1,1 @@
+"""Building a model and its inputs from a table row."""

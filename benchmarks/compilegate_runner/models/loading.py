@@ -1,0 +1,124 @@
+"""From a suite's row to a model that is ready to run: on its device, in its dtype and mode."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+
+import torch
+
+from .. import devices
+from ..protocol import Job, Model, Settings
+from ..references import resolve
+from ..tensors import map_tensors, through_storage
+from . import libraries, weights
+from .subject import Inputs, Subject
+
+_LIBRARIES = MappingProxyType(
+    {
+        "torchvision": libraries.from_torchvision,
+        "timm": libraries.from_timm,
+        "transformers": libraries.from_transformers,
+        "torchtext": libraries.from_torchtext,
+    }
+)
+
+
+def load(model: Model, settings: Settings, job: Job) -> Subject:
+    devices.reseed()
+    batch_size = _batch_size(model, settings)
+    if model.source == "checkout":
+        subject = _from_checkout(model, settings, job.checkout, batch_size)
+    elif model.origin == "user":
+        subject = _from_user(model)
+    else:
+        with weights.TiledRandom():
+            subject = _LIBRARIES[model.source](model, batch_size or 4, settings.pretrained)
+
+    seeded = model.origin != "user" and not settings.pretrained
+    if seeded:
+        weights.enliven(subject.module)
+    subject = _cast(subject, settings.device, torch.float32)
+    _set_mode(subject, settings)
+    if seeded and not settings.training:
+        weights.calibrate(subject)
+    if settings.dtype in ("bfloat16", "float16"):
+        subject = _cast(subject, settings.device, getattr(torch, settings.dtype))
+    return replace(subject, loss=resolve(model.loss) if model.loss else None)
+
+
+def _batch_size(model: Model, settings: Settings) -> int | None:
+    usual = model.batch_size
+    if settings.task == "performance":
+        usual = (settings.training and model.perf_training_batch_size) or model.perf_batch_size
+    size = settings.batch_size or usual
+    # Dynamo specialises a dimension of one, so that batch could not be marked.
+    return 2 if size == 1 and settings.dynamic and not model.fixed_batch else size
+
+
+def _from_checkout(
+    model: Model, settings: Settings, checkout: str, batch_size: int | None
+) -> Subject:
+    sys.path.insert(0, checkout)
+    try:
+        package = importlib.import_module(f"torchbenchmark.models.{model.target}")
+    except ModuleNotFoundError as error:
+        if error.name != f"torchbenchmark.models.{model.target}":
+            raise
+        package = importlib.import_module(f"torchbenchmark.canary_models.{model.target}")
+    benchmark = package.Model(
+        test="train" if settings.training else "eval",
+        device=settings.device,
+        batch_size=batch_size if getattr(package.Model, "ALLOW_CUSTOMIZE_BSIZE", True) else None,
+        extra_args=[],
+    )
+    module, inputs = benchmark.get_module()
+    return Subject(_as_module(module), Inputs.of(inputs), benchmark.batch_size)
+
+
+def _from_user(model: Model) -> Subject:
+    made = resolve(model.target)()
+    if model.source == "class":
+        made = (made, made.get_example_inputs())
+    if not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0])):
+        raise TypeError(f"{model.target} must return (module, inputs), not {type(made).__name__}")
+    inputs = Inputs.of(made[1])
+    sizes = [len(tensor) for tensor in inputs.tensors().values() if tensor.dim()]
+    return Subject(_as_module(made[0]), inputs, sizes[0] if sizes else 1)
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def _as_module(value: Any) -> torch.nn.Module:
+    if inspect.isclass(value):
+        raise TypeError(f"expected an instance of {value.__name__}, not the class")
+    return value if isinstance(value, torch.nn.Module) else _Function(value)
+
+
+def _cast(subject: Subject, device: str, dtype: torch.dtype) -> Subject:
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
+
+    module = subject.module._apply(move)  # unlike Module.to, this leaves complex tensors whole
+    return replace(subject, module=module, inputs=map_tensors(subject.inputs, through_storage(move)))
+
+
+def _set_mode(subject: Subject, settings: Settings) -> None:
+    subject.module.train(settings.training)
+    if not settings.training:
+        return
+    weights.disable_dropout(subject.module)
+    if not any(parameter.requires_grad for parameter in subject.module.parameters()):
+        for tensor in subject.inputs.tensors().values():
+            tensor.requires_grad_(tensor.is_floating_point())

@@ -1,0 +1,1 @@
+"""Starting, scheduling and reaping workers. Nothing here needs torch to be imported."""

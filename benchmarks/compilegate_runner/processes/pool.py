@@ -1,0 +1,188 @@
+"""Running workers side by side within limits, and turning each one's end into a record."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..protocol import Job, Record, Status
+
+_POLL_SECONDS = 0.02
+_OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What one worker is to do, and where. ``model`` indexes the job's; None is the preflight."""
+
+    model: int | None
+    result: str
+    log: str
+    cache: str
+    device: int
+    compile_threads: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    workers: int = 1
+    cores: int = 1
+    gigabytes: float = float("inf")
+    devices: int = 1
+
+
+@dataclass
+class _Running:
+    assignment: Assignment
+    name: str
+    started: float
+    timeout: float
+    gigabytes: float
+    shared: bool = False
+
+
+class Abandoned(Exception):
+    """The orchestrator has closed its end of our standard input, by choice or by dying."""
+
+
+class Pool:
+    def __init__(self, job: Job, start: Callable[[Assignment], int]) -> None:
+        self._job = job
+        self._start = start
+        self._running: dict[int, _Running] = {}
+
+    def preflight(self) -> Record:
+        self._launch(None, Limits())
+        while not (ended := list(self._reap())):
+            _pause()
+        return ended[0][1]
+
+    def run(self, limits: Limits) -> Iterator[Record]:
+        """Longest first. A worker that ran out of memory in company is tried again alone."""
+        models = self._job.models
+        waiting = sorted(range(len(models)), key=lambda index: -models[index].seconds)
+        victims: list[int] = []
+        while waiting or self._running:
+            for index in list(waiting):
+                if self._has_room(index, limits):
+                    waiting.remove(index)
+                    self._launch(index, limits)
+            for worker, record, starved in self._reap():
+                if starved and worker.shared and worker.assignment.model is not None:
+                    victims.append(worker.assignment.model)
+                else:
+                    yield record
+            _pause()
+        for index in victims:
+            self._launch(index, replace(limits, workers=1))
+            while not (ended := list(self._reap())):
+                _pause()
+            record = ended[0][1]
+            yield replace(record, notes=(*record.notes, "ran again alone after lack of memory"))
+
+    def kill_all(self) -> None:
+        for pid in self._running:
+            _kill_group(pid)
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+
+    def _has_room(self, index: int, limits: Limits) -> bool:
+        used = sum(worker.gigabytes for worker in self._running.values())
+        fits = used + self._gigabytes(index) <= limits.gigabytes
+        return not self._running or (len(self._running) < limits.workers and fits)
+
+    def _gigabytes(self, index: int) -> float:
+        """The table's figure is for inference; gradients and fp64 references multiply it."""
+        settings = self._job.settings
+        references = settings.backend != "eager" and settings.backend != "aot_eager"
+        heavy = references or settings.task == "sensitivity"
+        factor = (2.0 if settings.training else 1.0) * (1.5 if heavy else 1.0)
+        return self._job.models[index].gigabytes * factor
+
+    def _launch(self, index: int | None, limits: Limits) -> None:
+        job = self._job
+        model = None if index is None else job.models[index]
+        folder = Path(job.scratch, "preflight" if index is None else str(index))
+        shutil.rmtree(folder, ignore_errors=True)
+        (folder / "cache").mkdir(parents=True)
+        busy = [worker.assignment.device for worker in self._running.values()]
+        assignment = Assignment(
+            index,
+            result=str(folder / "result.json"),
+            log=str(folder / "log.txt"),
+            cache=job.compile_cache or str(folder / "cache"),
+            device=min(range(limits.devices), key=busy.count),
+            compile_threads=max(1, limits.cores // min(limits.workers, len(job.models))),
+        )
+        timeout = (model.timeout or job.timeout) if model else min(max(job.timeout, 60), 300)
+        self._running[self._start(assignment)] = _Running(
+            assignment,
+            model.name if model else "preflight",
+            time.monotonic(),
+            timeout,
+            0.0 if index is None else self._gigabytes(index),
+        )
+        for worker in self._running.values():
+            worker.shared |= len(self._running) > 1
+
+    def _reap(self) -> Iterator[tuple[_Running, Record, bool]]:
+        """Each worker that has ended, its record, and whether memory may have been the cause."""
+        for pid, worker in list(self._running.items()):
+            seconds = time.monotonic() - worker.started
+            ended, status, usage = os.wait4(pid, os.WNOHANG)
+            late = not ended and seconds > worker.timeout
+            if not (ended or late):
+                continue
+            _kill_group(pid)  # also the compilers that it may have left behind
+            if late:
+                _, status, usage = os.wait4(pid, 0)
+            del self._running[pid]
+            code = os.waitstatus_to_exitcode(status)
+            record = _record(worker, code, late)
+            record = replace(
+                record,
+                log=worker.assignment.log,
+                timings={**record.timings, "total": seconds},
+                peak_gigabytes=usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
+            )
+            shutil.rmtree(Path(worker.assignment.log).with_name("cache"), ignore_errors=True)
+            killed = code == -signal.SIGKILL and not late
+            yield worker, record, killed or record.status in _OUT_OF_MEMORY
+
+
+def _record(worker: _Running, code: int, late: bool) -> Record:
+    """A written result counts only if the process then ended well: heaps are checked late."""
+    result = Path(worker.assignment.result)
+    written = Record.from_json(json.loads(result.read_text())) if result.exists() else None
+    if written and code == 0:
+        return written
+    if late:
+        status, cause = Status.TIMEOUT, f"no result within {worker.timeout:g} s"
+    elif code < 0:
+        names = {each.value: each.name for each in signal.Signals}
+        status, cause = Status.CRASHED, f"killed by {names.get(-code, f'signal {-code}')}"
+    else:
+        status, cause = Status.CRASHED, f"exited with status {code}"
+    if written is None:
+        return Record(worker.name, status, cause + (" before it had a result" if code >= 0 else ""))
+    note = f"it had already reported {written.status}"
+    return replace(written, status=status, cause=cause, notes=(*written.notes, note))
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _pause() -> None:
+    if select.select([0], [], [], _POLL_SECONDS)[0] and not os.read(0, 1):
+        raise Abandoned

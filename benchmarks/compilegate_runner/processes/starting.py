@@ -1,0 +1,82 @@
+"""Starting a worker in a process group of its own, as a fork or as a fresh interpreter."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import NoReturn
+
+from .pool import Assignment
+
+BOOT = Path(__file__).parents[1] / "boot.py"
+_PR_SET_PDEATHSIG = 1
+
+
+def fork(work: Callable[[Assignment], None], assignment: Assignment, private_fd: int) -> int:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if pid := os.fork():
+        with suppress(OSError):  # both sides do this, so that neither can win a race
+            os.setpgid(pid, pid)
+        return pid
+    code: object = 1
+    try:
+        os.setpgid(0, 0)
+        os.close(private_fd)
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, signal.SIG_DFL)
+        log = os.open(assignment.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
+            os.dup2(source, target)
+        die_with_parent()
+        gc.enable()
+        work(assignment)
+        code = 0
+    except SystemExit as exit_:
+        code = exit_.code or 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _finish(code if isinstance(code, int) else 1)
+
+
+def _finish(code: int) -> NoReturn:
+    """The parts of interpreter shutdown in which a damaged process shows its damage."""
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        if dynamo := sys.modules.get("torch._dynamo"):
+            dynamo.reset()
+        gc.collect()
+        with suppress(AttributeError):  # makes glibc walk, and so check, its free lists
+            ctypes.CDLL(None).malloc_trim(0)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)
+
+
+def spawn(job_file: str, assignment: Assignment) -> int:
+    command = [sys.executable, "-u", str(BOOT), "work", job_file, json.dumps(asdict(assignment))]
+    actions = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_OPEN, 1, assignment.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644),
+        (os.POSIX_SPAWN_DUP2, 1, 2),
+    ]
+    return os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setpgroup=0)
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

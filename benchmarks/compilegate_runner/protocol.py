@@ -1,0 +1,194 @@
+"""The records that pass between the plugin and the runner. Imports only the standard library."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import Enum
+from typing import Any
+
+SEED = 1337
+
+COUNTERS = (
+    "calls_captured",
+    "unique_graphs",
+    "fallbacks_to_eager",
+    "graph_breaks",
+    "unique_graph_breaks",
+    "autograd_captures",
+    "autograd_compiles",
+    "cudagraph_skips",
+)
+
+
+class Status(str, Enum):
+    """The words of the ``accuracy`` column: upstream's first, then ours."""
+
+    PASS = "pass"
+    PASS_DUE_TO_SKIP = "pass_due_to_skip"
+    FAIL_ACCURACY = "fail_accuracy"
+    FAIL_TO_RUN = "fail_to_run"
+    OOM = "OOM"
+    EAGER_1ST_RUN_FAIL = "eager_1st_run_fail"
+    EAGER_1ST_RUN_OOM = "eager_1st_run_OOM"
+    EAGER_2ND_RUN_FAIL = "eager_2nd_run_fail"
+    EAGER_2ND_RUN_OOM = "eager_2nd_run_OOM"
+    EAGER_TWO_RUNS_DIFFER = "eager_two_runs_differ"
+    MODEL_FAIL_TO_LOAD = "model_fail_to_load"
+    EAGER_FAIL_TO_RUN = "eager_fail_to_run"
+    TIMEOUT = "timeout"
+    NOT_BITWISE_EQUIVALENT = "not_bitwise_equivalent"
+    FAIL_BATCH_INVARIANCE = "fail_batch_invariance"
+    INFRA_ERROR = "infra_error"
+
+    CRASHED = "crashed"
+    NO_GRAPH = "no_graph"
+    NO_SIGNAL = "no_signal"
+    NOT_RUN = "not_run"
+    UNFINISHED = "unfinished"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class ModelFailure(Exception):
+    """Ends the work on one model with a status and its cause."""
+
+    def __init__(self, status: Status, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.cause = cause
+
+    def print(self) -> None:
+        """Write the underlying error to the worker's log."""
+        traceback.print_exception(self.__cause__ or self)
+
+
+@dataclass(frozen=True)
+class Model:
+    """One row of a suite. docs/configs.md describes the keys."""
+
+    name: str
+    source: str
+    target: str
+    batch_size: int | None = None
+    perf_batch_size: int | None = None
+    perf_training_batch_size: int | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    inputs: str = "tokens"
+    tokens: int = 128
+    weights: str = ""
+    loss: str = ""
+    dynamic_dims: Mapping[str, int] = field(default_factory=dict)
+    fixed_batch: bool = False
+    needs_grad: bool = False
+    dtype: str = ""
+    tolerance: float | None = None
+    timeout: float | None = None
+    max_graph_breaks: int | None = None
+    max_recompiles: int | None = None
+    seconds: float = 0.0
+    gigabytes: float = 0.0
+
+    @property
+    def origin(self) -> str:
+        return {"checkout": "checkout", "factory": "user", "class": "user"}.get(
+            self.source, "library"
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything about a run that can change a model's result."""
+
+    task: str = "accuracy"
+    device: str = "cpu"
+    mode: str = "inference"
+    dtype: str = "float32"
+    amp_dtype: str = ""
+    backend: str = "inductor"
+    compile_mode: str = ""
+    dynamic: str = ""
+    freezing: bool = False
+    cudagraphs: bool = True
+    inductor_config: Mapping[str, Any] = field(default_factory=dict)
+    isa: str = ""
+    fullgraph: bool = False
+    translation_validation: bool = False
+    deterministic: bool = False
+    batch_invariant: bool = False
+    pretrained: bool = False
+    batch_size: int | None = None
+    iterations: int = 2
+    repeat: int = 30
+    iterations_per_run: int = 1
+    threads: int | None = None
+
+    @property
+    def training(self) -> bool:
+        return self.mode == "training"
+
+    @property
+    def uses_inductor(self) -> bool:
+        return self.backend in ("inductor", "aot_inductor")
+
+    @property
+    def timed(self) -> bool:
+        return self.task in ("performance", "compile_time")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A list of models to run with one set of settings, and the means to run them."""
+
+    settings: Settings
+    models: tuple[Model, ...]
+    scratch: str
+    jobs: int | None = None
+    timeout: float = 2000.0
+    fork: bool = True
+    checkout: str = ""
+    import_paths: tuple[str, ...] = ()
+    toolchain_cache: str = ""
+    compile_cache: str = ""
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Job:
+        parts = {
+            "settings": Settings(**data["settings"]),
+            "models": tuple(Model(**row) for row in data["models"]),
+            "import_paths": tuple(data["import_paths"]),
+        }
+        return cls(**{**data, **parts})
+
+
+@dataclass(frozen=True)
+class Record:
+    """What happened to one model."""
+
+    name: str
+    status: Status
+    cause: str = ""
+    batch_size: int = 0
+    origin: str = ""
+    oracle: str = ""
+    counters: Mapping[str, int] = field(default_factory=dict)
+    breaks: tuple[Mapping[str, str], ...] = ()
+    effects: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    timings: Mapping[str, float] = field(default_factory=dict)
+    measurements: Mapping[str, Any] = field(default_factory=dict)
+    peak_gigabytes: float = 0.0
+    log: str = ""
+    reused: bool = False
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Record:
+        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
+        parts = {
+            "status": Status(data["status"]),
+            "breaks": tuple(data.get("breaks", ())),
+            "notes": tuple(data.get("notes", ())),
+        }
+        return cls(**{**known, **parts})

@@ -1,0 +1,92 @@
+"""Compile a model, run it, and judge it against eager."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+
+from .. import effects
+from ..compiling import Compiled
+from ..failures import failing_as
+from ..judging.judge import Judge, Ruling
+from ..judging.trial import Observation, Trial
+from ..protocol import ModelFailure, Record, Status
+from ..tensors import leaves, map_tensors, same_bits
+
+
+def run(trial: Trial) -> Record:
+    judge = Judge(trial)
+    compiled, module = Compiled(trial), trial.fresh_module()
+    record = check(trial, judge, compiled, module)
+    if record.status is Status.PASS and trial.settings.batch_invariant:
+        return _check_batch_invariance(trial, compiled, module, record)
+    return record
+
+
+def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Module) -> Record:
+    try:
+        with failing_as(Status.FAIL_TO_RUN):
+            seen = trial.observe(compiled, module)
+    except ModelFailure as failure:
+        failure.print()
+        ruling = Ruling(failure.status, "", failure.cause)
+    else:
+        ruling = rule(judge, seen, compiled)
+    notes = ruling.notes
+    if trial.settings.dynamic and not trial.dynamic_dims:
+        notes += ("its batch size is fixed, so none was marked and no second one ran",)
+    return Record(
+        trial.model.name,
+        ruling.status,
+        ruling.cause,
+        oracle=ruling.oracle,
+        counters=compiled.counters(),
+        breaks=compiled.breaks(),
+        effects=effects.observed(trial.settings, trial.precision),
+        notes=notes,
+        timings={"compile": compiled.seconds()},
+    )
+
+
+def rule(judge: Judge, seen: Observation, compiled: Compiled) -> Ruling:
+    if not compiled.counters()["unique_graphs"]:
+        return Ruling(Status.NO_GRAPH, "", "no graph was captured, so nothing compiled was compared")
+    with failing_as(Status.FAIL_ACCURACY):
+        return judge.rule(seen)
+
+
+def _check_batch_invariance(
+    trial: Trial, compiled: Compiled, module: torch.nn.Module, record: Record
+) -> Record:
+    """A sample's output must not depend, to the bit, on how many others share its batch."""
+    full = trial.subject.batch_size
+    if full < 2 or trial.model.fixed_batch:
+        return replace(record, notes=(*record.notes, "it has no smaller batch to compare with"))
+
+    def outputs(size: int) -> dict[str, torch.Tensor]:
+        def cut(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor[:size].detach() if tensor.shape[:1] == (full,) else tensor.detach()
+
+        inputs = trial.fresh_inputs(map_tensors(trial.subject.inputs, cut))
+        with failing_as(Status.FAIL_TO_RUN), trial.context():
+            named = leaves(compiled(module, inputs), "output")
+            return {
+                name: leaf.detach().clone()
+                for name, leaf in named
+                if isinstance(leaf, torch.Tensor) and leaf.shape[:1] == (size,)
+            }
+
+    module.eval()  # batch statistics depend on the batch by design
+    whole, size = outputs(full), full // 2
+    while size:
+        for name, part in outputs(size).items():
+            if name in whole and not same_bits(part, whole[name][:size]):
+                return replace(
+                    record,
+                    status=Status.FAIL_BATCH_INVARIANCE,
+                    cause=f"{name} changes when the batch shrinks from {full} to {size}",
+                    measurements={"batch_size": size},
+                )
+        size //= 2
+    return record

@@ -1,0 +1,88 @@
+"""Checks made once before any model, and the warm-up that every forked worker inherits."""
+
+from __future__ import annotations
+
+import importlib
+import platform
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .. import devices, effects
+from ..compiling import EXPORTERS, Compiled, find_backend
+from ..failures import failing_as
+from ..judging.trial import Trial
+from ..models.subject import Inputs, Subject
+from ..protocol import Job, Model, Record, Settings, Status
+
+
+class _Tiny(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear = torch.nn.Linear(32, 32)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.relu(self.linear(x)) + x
+
+
+def _compile_tiny(settings: Settings) -> None:
+    # Packaging takes many seconds even for this; generating its kernels needs the same tools.
+    backend = {"aot_inductor": "inductor"}.get(settings.backend, settings.backend)
+    settings = replace(
+        settings, backend=backend, dynamic="", iterations=1, dtype="float32", compile_mode=""
+    )
+    inputs = Inputs.of(torch.ones(4, 32, device=settings.device))
+    subject = Subject(_Tiny().to(settings.device), inputs, 4)
+    trial = Trial(subject, Model("tiny", "factory", ""), settings)
+    trial.observe(Compiled(trial))
+
+
+def run(settings: Settings) -> Record:
+    """Does the backend compile at all? Whether it is right is for the models to say."""
+    with failing_as(Status.INFRA_ERROR, Status.INFRA_ERROR):
+        if not devices.count(settings.device):
+            raise RuntimeError(f"torch {torch.__version__} sees no {settings.device} device")
+        find_backend(settings.backend)
+        if settings.isa:
+            effects.require_isa(settings.isa)
+        _compile_tiny(settings)
+    return Record("preflight", Status.PASS, measurements=describe(settings.device))
+
+
+def describe(device: str) -> dict[str, Any]:
+    return {
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        **devices.describe(device),
+    }
+
+
+def warm_up(job: Job) -> None:
+    """Import, in the parent, what every worker would otherwise import for itself.
+
+    No user code runs here, and no device is opened: neither would survive a fork intact.
+    """
+    libraries = {
+        "torchvision": "torchvision.models",
+        "timm": "timm",
+        "transformers": "transformers.modeling_utils",
+    }
+    modules = [libraries[each.source] for each in job.models if each.source in libraries]
+    if job.settings.uses_inductor:
+        modules += ["torch._inductor.compile_fx", "torch._inductor.codegen.triton"]
+    for name in dict.fromkeys(modules):
+        with suppress(Exception):  # the worker that needs it will fail with the same error
+            importlib.import_module(name)
+    if job.settings.device != "cpu" or len(job.models) < 2:
+        return
+    # Dynamo and Inductor build their tables, and probe the C++ compiler, on first use.
+    backend = job.settings.backend
+    if job.settings.uses_inductor:
+        backend = "inductor"
+    elif backend not in ("eager", *EXPORTERS):
+        backend = "aot_eager"
+    with suppress(Exception), torch._inductor.config.patch(compile_threads=1):
+        _compile_tiny(replace(job.settings, backend=backend, mode="inference"))

@@ -1,0 +1,72 @@
+"""Plant each numeric fault in one model, and judge them all against the same reference runs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import faults
+from ..compiling import Compiled, find_backend
+from ..failures import failing_as
+from ..judging.judge import Judge
+from ..judging.trial import Observation, Trial
+from ..protocol import Record, Status
+from ..tensors import same_bits
+from . import accuracy
+
+_FORWARD = ("output_off_1_percent", "op_dropped", "op_replaced", "tail_lost", "one_nan")
+_BACKWARD = (
+    "gradients_zeroed",
+    "one_gradient_zeroed",
+    "one_gradient_doubled",
+    "one_gradient_lost",
+    "one_gradient_row_lost",
+)
+_LADDER = (0.0001, 0.001, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
+
+
+def run(trial: Trial) -> Record:
+    """The status is that of the sound backends; the faults' fates are in the measurements."""
+    judge = Judge(trial)
+    switchboard = faults.Switchboard()
+    compiled, module = Compiled(trial, switchboard), trial.fresh_module()
+
+    def observe(fault: faults.Fault) -> Observation:
+        switchboard.fault = fault
+        trial.restore(module)
+        with failing_as(Status.FAIL_TO_RUN):
+            return trial.observe(compiled, module)
+
+    def caught(seen: Observation) -> bool:
+        return accuracy.rule(judge, seen, compiled).status is Status.FAIL_ACCURACY
+
+    sound = observe(faults.Fault())
+    rulings = {"eager": accuracy.rule(judge, sound, compiled)}
+    found: dict[str, Any] = {"faults": {}}
+    if trial.settings.dtype == "float32":
+        for name in _FORWARD + (_BACKWARD if trial.settings.training else ()):
+            seen = observe(getattr(faults, name))
+            fate = "no effect" if _same(seen, sound) else "caught" if caught(seen) else "missed"
+            found["faults"][name] = fate
+    else:
+        errors = (error for error in _LADDER if caught(observe(faults.scaled_by(error))))
+        found["smallest_error_caught"] = next(errors, None)
+    del sound, module
+
+    other = Compiled(trial, find_backend(trial.settings.backend))
+    with failing_as(Status.FAIL_TO_RUN):
+        rulings[trial.settings.backend] = accuracy.rule(judge, trial.observe(other), other)
+    found["sound"] = {name: str(ruling.status) for name, ruling in rulings.items()}
+    worst = max(rulings.values(), key=lambda ruling: ruling.status is not Status.PASS)
+    return Record(
+        trial.model.name,
+        worst.status,
+        worst.cause,
+        oracle=worst.oracle,
+        counters=other.counters(),
+        measurements=found,
+    )
+
+
+def _same(left: Observation, right: Observation) -> bool:
+    ours, theirs = left.values(), right.values()
+    return ours.keys() == theirs.keys() and all(same_bits(ours[key], theirs[key]) for key in ours)

@@ -1,0 +1,65 @@
+"""The life of one worker process: load a model, do the task, write the record."""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import json
+import os
+import sys
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from . import compiling, devices
+from .failures import failing_as, summary
+from .judging.trial import Trial
+from .models.loading import load
+from .processes.pool import Assignment
+from .protocol import Job, Model, ModelFailure, Record, Status
+from .tasks import preflight
+
+
+def work(job: Job, assignment: Assignment) -> None:
+    faulthandler.enable()
+    sys.path.extend(job.import_paths)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = assignment.cache
+    os.environ["TRITON_CACHE_DIR"] = os.path.join(assignment.cache, "triton")
+    torch._inductor.config.compile_threads = assignment.compile_threads
+    model = None if assignment.model is None else job.models[assignment.model]
+    try:
+        with failing_as(Status.INFRA_ERROR):
+            devices.select(job.settings.device, assignment.device)
+            compiling.configure(job.settings)
+        record = preflight.run(job.settings) if model is None else _run(job, model)
+    except ModelFailure as failure:
+        failure.print()
+        record = Record(model.name if model else "preflight", failure.status, failure.cause)
+    unfinished = Path(assignment.result + ".part")
+    unfinished.write_text(json.dumps(asdict(record)))
+    unfinished.replace(assignment.result)
+
+
+def _run(job: Job, model: Model) -> Record:
+    settings = job.settings
+    if model.dtype and settings.dtype in ("bfloat16", "float16", "amp"):
+        settings = replace(settings, dtype=model.dtype)
+    started = time.perf_counter()
+    with failing_as(Status.EAGER_FAIL_TO_RUN):
+        try:
+            subject = load(model, settings, job)
+        except NotImplementedError as error:
+            raise ModelFailure(Status.MODEL_FAIL_TO_LOAD, summary(error)) from error
+        compiling.configure(settings)  # loading a TorchBench model flips some of the switches
+        trial = Trial(subject, model, settings)
+    loading = time.perf_counter() - started
+    try:
+        record: Record = importlib.import_module(f"{__package__}.tasks.{settings.task}").run(trial)
+    except ModelFailure as failure:
+        failure.print()
+        record = Record(model.name, failure.status, failure.cause)
+    return replace(
+        record, batch_size=subject.batch_size, timings={"load": loading, **record.timings}
+    )
