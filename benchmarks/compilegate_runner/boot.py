@@ -1,4 +1,4 @@
-"""Entry script: ``python boot.py serve JOB``, ``work JOB NAME RESULT`` or ``probe DEVICE``.
+"""Entry script: ``python boot.py <command> ...``. The commands are in main.py.
 
 It is run by path so that only this package becomes importable. Putting its parent directory on
 ``sys.path`` would let the orchestrator's site-packages shadow the pinned ones.

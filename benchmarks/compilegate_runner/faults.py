@@ -90,7 +90,9 @@ class _Saboteur(fx.Interpreter):
             return super().run_node(n)
         first = self.fetch_args_kwargs_from_env(n)[0][0]
         dtype = n.meta["example_value"].dtype
-        return (first.clone() if self._operation == "drop" else functional.softplus(first)).to(dtype)
+        return (first.clone() if self._operation == "drop" else functional.softplus(first)).to(
+            dtype
+        )
 
 
 def _is_float(value: Any) -> bool:
@@ -114,7 +116,9 @@ def _keeps_shape(node: fx.Node) -> bool:
 
 
 def _joins_two(node: fx.Node) -> bool:
-    shapes = [each.shape for _, each in leaves(list(map(_example, node.args)), "") if _is_float(each)]
+    shapes = [
+        each.shape for _, each in leaves(list(map(_example, node.args)), "") if _is_float(each)
+    ]
     return len(shapes) == 2 and shapes[0] == shapes[1]
 
 

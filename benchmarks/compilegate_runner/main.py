@@ -1,4 +1,4 @@
-"""The runner's three commands. ``serve`` reports to the plugin in JSON lines on standard output."""
+"""The runner's commands. ``serve`` reports to the plugin in JSON lines on standard output."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
 
+from . import inventory
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
 from .protocol import Job, Status
@@ -28,6 +29,9 @@ def main(arguments: list[str]) -> int:
         from .tasks.preflight import describe
 
         print(json.dumps(describe(rest[0])))
+        return 0
+    if command == "inventory":
+        print(json.dumps(inventory.take(rest)))
         return 0
     job = Job.from_json(json.loads(Path(rest[0]).read_text()))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -69,7 +73,12 @@ def _serve(job: Job, job_file: str, events: TextIO) -> None:
     try:
         preflight = pool.preflight()
         limits = _limits(job, dict(preflight.measurements))
-        send("ready", record=asdict(preflight), jobs=limits.workers, seconds=time.monotonic() - started)
+        send(
+            "ready",
+            record=asdict(preflight),
+            jobs=limits.workers,
+            seconds=time.monotonic() - started,
+        )
         if preflight.status is not Status.INFRA_ERROR:
             for record in pool.run(limits):
                 send("finished", record=asdict(record))

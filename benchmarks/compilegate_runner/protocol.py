@@ -6,9 +6,11 @@ import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 SEED = 1337
+BOOT = Path(__file__).with_name("boot.py")
 
 COUNTERS = (
     "calls_captured",
@@ -83,6 +85,8 @@ class Model:
     dynamic_dims: Mapping[str, int] = field(default_factory=dict)
     fixed_batch: bool = False
     needs_grad: bool = False
+    training_variant: bool = False
+    dynamo_config: Mapping[str, Any] = field(default_factory=dict)
     dtype: str = ""
     tolerance: float | None = None
     timeout: float | None = None
@@ -90,6 +94,8 @@ class Model:
     max_recompiles: int | None = None
     seconds: float = 0.0
     gigabytes: float = 0.0
+    extra_packages: str = ""
+    forced_batch_size: int | None = None
 
     @property
     def origin(self) -> str:
@@ -192,3 +198,12 @@ class Record:
             "notes": tuple(data.get("notes", ())),
         }
         return cls(**{**known, **parts})
+
+
+def checkout_models(checkout: Path) -> dict[str, Path]:
+    """The folder of each model in a TorchBench checkout."""
+    return {
+        init.parent.name: init.parent
+        for group in ("canary_models", "models")
+        for init in (checkout / "torchbenchmark" / group).glob("*/__init__.py")
+    }

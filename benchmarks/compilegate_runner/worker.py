@@ -44,6 +44,7 @@ def work(job: Job, assignment: Assignment) -> None:
 
 def _run(job: Job, model: Model) -> Record:
     settings = job.settings
+    sys.path.extend(filter(None, [model.extra_packages]))
     if model.dtype and settings.dtype in ("bfloat16", "float16", "amp"):
         settings = replace(settings, dtype=model.dtype)
     started = time.perf_counter()
@@ -53,6 +54,8 @@ def _run(job: Job, model: Model) -> Record:
         except NotImplementedError as error:
             raise ModelFailure(Status.MODEL_FAIL_TO_LOAD, summary(error)) from error
         compiling.configure(settings)  # loading a TorchBench model flips some of the switches
+        for key, value in model.dynamo_config.items():
+            setattr(torch._dynamo.config, key, value)
         trial = Trial(subject, model, settings)
     loading = time.perf_counter() - started
     try:

@@ -125,8 +125,10 @@ class Judge:
                 continue
             bound = self._bounds.get(name)
             # Atomic additions reorder from run to run; anything beyond that is the model's doing.
-            if bound is None or _difference_in_kind(second, first) or (
-                Size.of(finite(second) - finite(first)).rms > bound.overall
+            if (
+                bound is None
+                or _difference_in_kind(second, first)
+                or (Size.of(finite(second) - finite(first)).rms > bound.overall)
             ):
                 raise ModelFailure(Status.EAGER_TWO_RUNS_DIFFER, f"{name} differs between runs")
             bound.allow(bound.distance(second))
@@ -142,7 +144,9 @@ class Judge:
         step = 8 * epsilon if epsilon < 1e-6 else epsilon / 2
         for seed, sign in _NUDGES:
             try:
-                seen = self._trial.observe(change=_nudge(seed, sign * step), watch=self._eager.state)
+                seen = self._trial.observe(
+                    change=_nudge(seed, sign * step), watch=self._eager.state
+                )
             except Exception as error:
                 if devices.is_out_of_memory(error):
                     raise ModelFailure(Status.OOM, "a reference run ran out of memory") from error

@@ -103,7 +103,10 @@ class Trial:
         autocast: bool = True,
         watch: Collection[str] | None = None,
     ) -> Observation:
-        """Run every batch. ``watch`` names the state to keep; by default, all that changed."""
+        """Run every batch. ``watch`` names the state to keep; by default, all that changed.
+
+        That state is not copied: it changes again if ``module`` is run again.
+        """
         module = self.fresh_module(change) if module is None else module
         seen, state = Observation(), {}
         devices.reseed()
@@ -116,7 +119,7 @@ class Trial:
         initial = self.initial_state()
         if watch is None:
             watch = [name for name in state if not same_bits(state[name], initial.get(name))]
-        seen.state = {name: state[name].detach().clone() for name in watch if name in state}
+        seen.state = {name: state[name].detach() for name in watch if name in state}
         seen.drew_random_numbers = not all(
             map(torch.equal, random_state, devices.random_state(self.settings.device))
         )

@@ -105,7 +105,9 @@ def from_torchtext(model: Model, batch_size: int, pretrained: bool) -> Subject:
     try:
         from torchtext import models
     except ImportError as error:
-        raise NotImplementedError("this torchtext has no models: use --pins pins/torch-2.3") from error
+        raise NotImplementedError(
+            "this torchtext has no models: use --pins pins/torch-2.3"
+        ) from error
 
     bundle = getattr(models, model.target)
     module = bundle.get_model(load_weights=pretrained)

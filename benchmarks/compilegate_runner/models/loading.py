@@ -6,13 +6,14 @@ import importlib
 import inspect
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import torch
 
 from .. import devices
-from ..protocol import Job, Model, Settings
+from ..protocol import Job, Model, Settings, checkout_models
 from ..references import resolve
 from ..tensors import map_tensors, through_storage
 from . import libraries, weights
@@ -55,7 +56,7 @@ def _batch_size(model: Model, settings: Settings) -> int | None:
     usual = model.batch_size
     if settings.task == "performance":
         usual = (settings.training and model.perf_training_batch_size) or model.perf_batch_size
-    size = settings.batch_size or usual
+    size = model.forced_batch_size or settings.batch_size or usual
     # Dynamo specialises a dimension of one, so that batch could not be marked.
     return 2 if size == 1 and settings.dynamic and not model.fixed_batch else size
 
@@ -64,14 +65,10 @@ def _from_checkout(
     model: Model, settings: Settings, checkout: str, batch_size: int | None
 ) -> Subject:
     sys.path.insert(0, checkout)
-    try:
-        package = importlib.import_module(f"torchbenchmark.models.{model.target}")
-    except ModuleNotFoundError as error:
-        if error.name != f"torchbenchmark.models.{model.target}":
-            raise
-        package = importlib.import_module(f"torchbenchmark.canary_models.{model.target}")
+    folder = checkout_models(Path(checkout))[model.target]
+    package = importlib.import_module(f"torchbenchmark.{folder.parent.name}.{folder.name}")
     benchmark = package.Model(
-        test="train" if settings.training else "eval",
+        test="train" if settings.training or model.training_variant else "eval",
         device=settings.device,
         batch_size=batch_size if getattr(package.Model, "ALLOW_CUSTOMIZE_BSIZE", True) else None,
         extra_args=[],
@@ -111,7 +108,9 @@ def _cast(subject: Subject, device: str, dtype: torch.dtype) -> Subject:
         return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
 
     module = subject.module._apply(move)  # unlike Module.to, this leaves complex tensors whole
-    return replace(subject, module=module, inputs=map_tensors(subject.inputs, through_storage(move)))
+    return replace(
+        subject, module=module, inputs=map_tensors(subject.inputs, through_storage(move))
+    )
 
 
 def _set_mode(subject: Subject, settings: Settings) -> None:

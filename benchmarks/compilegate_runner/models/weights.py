@@ -19,9 +19,7 @@ _DROPOUT_ATTRIBUTES = ("dropout", "drop_prob", "drop_rate", "stochastic_depth_pr
 class TiledRandom(TorchDispatchMode):
     """Fills large weights by tiling a pool of random numbers instead of drawing each one."""
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         fills = (torch.ops.aten.normal_.default, torch.ops.aten.uniform_.default)
         if func not in fills or args[0].numel() <= _POOL or not args[0].is_contiguous():
             return func(*args, **(kwargs or {}))

@@ -14,12 +14,11 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import NoReturn
 
+from ..protocol import BOOT
 from .pool import Assignment
 
-BOOT = Path(__file__).parents[1] / "boot.py"
 _PR_SET_PDEATHSIG = 1
 
 

@@ -51,7 +51,9 @@ def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Modul
 
 def rule(judge: Judge, seen: Observation, compiled: Compiled) -> Ruling:
     if not compiled.counters()["unique_graphs"]:
-        return Ruling(Status.NO_GRAPH, "", "no graph was captured, so nothing compiled was compared")
+        return Ruling(
+            Status.NO_GRAPH, "", "no graph was captured, so nothing compiled was compared"
+        )
     with failing_as(Status.FAIL_ACCURACY):
         return judge.rule(seen)
 

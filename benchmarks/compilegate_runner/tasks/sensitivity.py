@@ -40,6 +40,7 @@ def run(trial: Trial) -> Record:
         return accuracy.rule(judge, seen, compiled).status is Status.FAIL_ACCURACY
 
     sound = observe(faults.Fault())
+    sound.state = {name: tensor.clone() for name, tensor in sound.state.items()}
     rulings = {"eager": accuracy.rule(judge, sound, compiled)}
     found: dict[str, Any] = {"faults": {}}
     if trial.settings.dtype == "float32":

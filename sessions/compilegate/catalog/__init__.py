@@ -1,0 +1,1 @@
+"""The tables of configs and suites, and the plans made from them."""

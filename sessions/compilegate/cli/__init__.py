@@ -1,0 +1,1 @@
+"""The `compilegate` command: one module for each group of subcommands."""

@@ -1,0 +1,42 @@
+"""Parsing the command line, and turning errors into exit statuses."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from ..catalog.options import Parser
+from ..support.commands import interruptible
+from ..support.console import notice
+from ..support.errors import UsageError, explain
+from . import gating, running
+
+_EXAMPLES = """\
+examples:
+  nox -s dynamo_eager_torchbench-2
+  compilegate bench timm --backend aot_eager --only mobilenetv2_100
+  compilegate check --actual results.csv --expected baseline.csv
+
+exit status: 0 green or partial, 1 a regression, 2 unusable input, 130 interrupted"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="compilegate", description="Guard torch.compile.", epilog=_EXAMPLES)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for group in (running, gating):
+        group.add_commands(commands)
+    try:
+        with interruptible():
+            options = vars(parser.parse_args(arguments))
+            del options["command"]
+            return int(options.pop("handler")(**options))
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UsageError, OSError) as error:
+        notice(f"error: {explain(error)}")
+        return 2
+    except KeyboardInterrupt:
+        notice("interrupted; finished rows are kept, and the results cannot pass")
+        return 130

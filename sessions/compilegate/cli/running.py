@@ -1,0 +1,115 @@
+"""Subcommands that plan, install and run."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from ..catalog.configs import find_session
+from ..catalog.options import Options, add_environment_flags, add_run_flags, layered
+from ..catalog.plan import make_plan
+from ..catalog.project import load_project
+from ..envs import environments
+from ..running import session as sessions
+from ..running.setting import prepare, refresh_locks
+from ..support.console import notice, say
+from ..support.files import as_json
+from .command import command
+
+
+def add_commands(commands: Any) -> None:
+    parser = command(commands, "plan", plan, "dynamo_eager_torchbench-2 --json")
+    parser.add_argument("session", help="<config>-<shard>, or <config> for all its shards")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_run_flags(parser, session=True)
+
+    parser = command(
+        commands,
+        "bench",
+        bench,
+        "timm --inductor --only mobilenetv2_100",
+        "custom --only models.py:tiny --backend aot_eager --training",
+    )
+    parser.add_argument("suite", help="timm, huggingface, torchbench, custom, or one of your own")
+    add_run_flags(parser, session=False)
+
+    parser = command(commands, "env", env, "timm", "custom --pins my-pins")
+    parser.add_argument("suite", help="the suite whose pins to install")
+    add_environment_flags(parser)
+
+    parser = command(commands, "lock", lock, "", "timm --upgrade")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: all that are in use")
+    parser.add_argument("--pins", metavar="DIR", default="", help="lock this set instead")
+    parser.add_argument(
+        "--upgrade", action="store_true", help="move unpinned packages to their newest"
+    )
+
+    parser = command(commands, "prune", prune, "--days 0")
+    parser.add_argument("--days", type=float, default=14, help="keep what was used since (14)")
+
+
+def plan(session: str, json: bool, **given: Any) -> int:
+    """Show a session's models and runs, without installing anything."""
+    project = load_project()
+    plans = [make_plan(project, *each, given) for each in find_session(session, project.configs)]
+    for text in plans[0].notices:
+        notice(text)
+    if json:
+        documents = [each.as_json() for each in plans]
+        say(
+            as_json(
+                documents[0] if session not in project.configs else _all_shards(documents)
+            ).rstrip()
+        )
+        return 0
+    for each in plans:
+        for run in each.runs:
+            say(f"{each.config.session(each.shard)}, {run.name}\n  {shlex.join(run.command)}")
+            say(f"  {len(run.models)} models: {' '.join(run.models)}" if run.models else "")
+    return 0
+
+
+def _all_shards(documents: list[dict[str, Any]]) -> dict[str, Any]:
+    runs: dict[str, dict[str, Any]] = {}
+    for run in (run for document in documents for run in document["runs"]):
+        earlier = runs.get(run["name"], {"models": []})["models"]
+        runs[run["name"]] = {**run, "models": sorted({*earlier, *run["models"]})}
+    models = sorted({name for document in documents for name in document["models"]})
+    first = documents[0]
+    return {
+        **first,
+        "session": first["config"],
+        "shard": None,
+        "models": models,
+        "runs": list(runs.values()),
+    }
+
+
+def bench(suite: str, **given: Any) -> int:
+    """Run a suite in its pinned env, with upstream's flags, and gate the results."""
+    project = load_project()
+    return sessions.conclude(project, sessions.run_alone(project, suite, given), layered(given))
+
+
+def env(suite: str, pins: str | None, strict: bool | None) -> int:
+    """Build a suite's env, and print its interpreter as the last line."""
+    project = load_project()
+    with prepare(project, project.suite(suite), Options(pins=pins or "", strict=strict)) as setting:
+        for name, check in setting.env.checks.items():
+            say(f"{name}: {check}")
+        say(str(setting.env.python))
+    return 0
+
+
+def lock(suites: list[str], pins: str, upgrade: bool) -> int:
+    """Bring the locks in line with the pins."""
+    for name, each in refresh_locks(load_project(), suites, pins, upgrade=upgrade).items():
+        say(f"{name}: {len(each.packages)} packages")
+    return 0
+
+
+def prune(days: float) -> int:
+    """Remove envs that have not been used lately. One in use is never removed."""
+    removed = environments.prune(days)
+    say("\n".join([*(f"removed {path}" for path in removed), f"{len(removed)} removed"]))
+    return 0

@@ -1,0 +1,1 @@
+"""From pin files to an interpreter that holds exactly those versions."""

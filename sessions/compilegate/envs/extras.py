@@ -1,0 +1,61 @@
+"""Packages that one model needs on top of its suite's env, kept apart so that it fails alone."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from ..support.files import cache_directory, digest, locked, read_text
+from .environments import Environment
+from .installer import Installer
+from .locks import Lock, Needs, lock_for, package_name
+
+
+def declared_in(model_folder: Path) -> tuple[str, ...]:
+    """A TorchBench model's requirements. Options and paths in that file are not followed."""
+    path = model_folder / "requirements.txt"
+    requirements = []
+    for line in read_text(path).split("\n") if path.exists() else ():
+        try:
+            requirements.append(str(Requirement(re.sub(r"(^|\s)#.*", "", line).strip())))
+        except InvalidRequirement:
+            continue
+    return tuple(requirements)
+
+
+def extra_needs(model: str, requirements: Sequence[str], needs: Needs, base: Lock) -> Needs:
+    """Whatever the suite's lock already holds stays as it is, whichever version the model asks for."""
+    held = {*map(package_name, base.packages), *(pin.package for pin in needs.pins.packages())}
+    wanted = tuple(each for each in requirements if package_name(each) not in held)
+    return replace(needs, name=f"{needs.name}+{model}", requirements=wanted, base=base)
+
+
+def install_extras(
+    model: str,
+    requirements: Sequence[str],
+    needs: Needs,
+    env: Environment,
+    *,
+    strict: bool,
+    committed: bool,
+) -> Path:
+    """A folder to append to ``sys.path``. A lock that is not ``committed`` is kept in the cache."""
+    installer = Installer(needs.pins.build)
+    extra = extra_needs(model, requirements, needs, lock_for(needs, installer, strict=strict))
+    if not committed:
+        extra = replace(extra, pins=replace(extra.pins, layers=(cache_directory("extras"),)))
+    lock = lock_for(extra, installer, strict=strict and committed)
+    folder = cache_directory("extras") / digest(env.key, lock.packages)
+    with locked(f"extras-{folder.name}", f"another session to install what {model} needs"):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
+                target = Path(scratch, "packages")
+                target.mkdir()
+                installer.install(env.python, lock.packages, target=target)
+                target.rename(folder)
+    return folder

@@ -1,0 +1,187 @@
+"""Resolving and installing: with uv where it can serve, otherwise with pip."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from ..support import commands
+from ..support.console import notice
+from ..support.errors import unknown
+from ..support.files import cache_directory, digest, locked, write_text
+
+OLDEST_PYTHON = "3.11"
+_LEAKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV")
+_UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+
+
+def isolated_environ() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _LEAKS}
+
+
+def interpreter_key() -> str:
+    base = getattr(sys, "_base_executable", sys.executable)
+    return digest(os.path.realpath(base), sys.version)
+
+
+def create_virtualenv(folder: Path, *, with_pip: bool = False) -> Path:
+    seeds = ["--no-periodic-update"] if with_pip else ["--no-seed"]
+    commands.run([sys.executable, "-m", "virtualenv", "--quiet", *seeds, folder])
+    return folder / "bin" / "python"
+
+
+class Installer:
+    def __init__(self, torch_build: str = "") -> None:
+        self._torch_build = torch_build
+
+    def resolve(
+        self, requirements: Sequence[str], preferred: Sequence[str], overrides: Sequence[str] = ()
+    ) -> list[str]:
+        """Pin everything that the requirements need, keeping preferred versions that still fit.
+
+        An override replaces whatever other packages ask of the same name. pip has no such thing.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            source, result = Path(folder, "in.txt"), Path(folder, "out.txt")
+            source.write_text("\n".join(requirements))
+            if not self._uv:
+                return self._resolve_with_pip(source)
+            result.write_text("\n".join(preferred))
+            options = ["--universal", "--python-version", OLDEST_PYTHON, "--no-sources"]
+            if overrides:
+                Path(folder, "overrides.txt").write_text("\n".join(overrides))
+                options += ["--overrides", str(Path(folder, "overrides.txt"))]
+            layout = ["--no-header", "--no-annotate", "--output-file", str(result)]
+            self._run_uv("compile", "--python", sys.executable, *options, *layout, source)
+            lines = result.read_text().splitlines()
+        return [line for line in lines if re.match(r"[\w.-]+(==| @ (?!file:))", line)]
+
+    def install(
+        self,
+        python: Path,
+        requirements: Sequence[str],
+        *,
+        deps: bool = False,
+        target: Path | None = None,
+    ) -> None:
+        if not requirements:
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            listing = Path(folder, "requirements.txt")
+            listing.write_text("\n".join(requirements))
+            arguments = ["--requirement", str(listing), *([] if deps else ["--no-deps"])]
+            arguments += ["--target", str(target)] if target else []
+            if self._uv:
+                self._run_uv("install", "--python", python, "--no-sources", *arguments)
+            else:
+                self._run_pip("--python", python, "install", "--quiet", *arguments)
+
+    def build_wheel(self, python: Path, source: Path, folder: Path) -> None:
+        """Build with what ``python`` has installed, so that extensions link to its torch."""
+        options = [
+            "--no-build-isolation",
+            "--no-deps",
+            "--no-cache-dir",
+            "--wheel-dir",
+            str(folder),
+        ]
+        self._run_pip("--python", python, "wheel", *options, source)
+
+    def releases(self, package: str) -> list[str]:
+        """What the user's index offers for this interpreter."""
+        listing = self._run_pip("index", "versions", package)
+        found = re.search(r"^Available versions: (.*)$", listing, re.MULTILINE)
+        return found[1].split(", ") if found else []
+
+    def _resolve_with_pip(self, source: Path) -> list[str]:
+        notice("pip resolves for this platform and interpreter only; uv would cover all")
+        options = ["--dry-run", "--ignore-installed", "--quiet", "--report", "-"]
+        report = json.loads(self._run_pip("install", *options, "--requirement", source))
+        return sorted(
+            f"{canonicalize_name(each['metadata']['name'])}=={each['metadata']['version']}"
+            for each in report["install"]
+            if "dir_info" not in each["download_info"]
+        )
+
+    def _run_pip(self, *arguments: str | Path) -> str:
+        return commands.run([self._tools, "-m", "pip", *arguments], env=isolated_environ())
+
+    def _run_uv(self, *arguments: str | Path) -> None:
+        command = [self._uv, "pip", *arguments, "--quiet"]
+        env = {**self._pip_settings_for_uv, **isolated_environ()}
+        try:
+            commands.run(command, env=env)
+        except commands.CommandFailed as error:
+            if not self._torch_build:
+                raise
+            # The user's index comes first; only if it lacks the build is PyTorch's own asked.
+            try:
+                commands.run([*command, "--torch-backend", self._torch_build], env=env)
+            except commands.CommandFailed as second:
+                raise commands.CommandFailed("uv", f"{error.output}\n{second.output}") from None
+
+    @cached_property
+    def _tools(self) -> Path:
+        """An interpreter with pip, which the one that runs nox may lack."""
+        folder = cache_directory("tools") / interpreter_key()
+        with locked(f"tools-{folder.name}", "another session to set up the installer"):
+            if not (folder / "ready").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                create_virtualenv(folder, with_pip=True)
+                write_text(folder / "ready", "")
+        return folder / "bin" / "python"
+
+    @cached_property
+    def _uv(self) -> str:
+        choice = os.environ.get("COMPILEGATE_INSTALLER") or "uv"
+        if choice not in ("uv", "pip"):
+            raise unknown("installer", choice, ("uv", "pip"), "COMPILEGATE_INSTALLER")
+        if choice == "pip":
+            return ""
+        if found := shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv"):
+            return found
+        own = self._tools.with_name("uv")
+        with locked("uv", "another session to install uv"):
+            if not own.with_name("uv-ready").exists():
+                try:
+                    self._run_pip(
+                        "install", "--quiet", "--force-reinstall", "--only-binary=uv", "uv"
+                    )
+                except commands.CommandFailed:
+                    notice("uv cannot be installed here, so pip is used instead")
+                    return ""
+                write_text(own.with_name("uv-ready"), "")
+        return str(own)
+
+    @cached_property
+    def _pip_settings_for_uv(self) -> dict[str, str]:
+        """uv ignores pip's configuration, which is where most users keep their index."""
+        settings = {}
+        rows = [line.partition("=") for line in self._run_pip("config", "list").splitlines()]
+        for section in ("global", "install", ":env:"):
+            for key, _, value in rows:
+                if key.startswith(f"{section}."):
+                    settings[key.partition(".")[2]] = " ".join(ast.literal_eval(value).split())
+        env = {
+            "UV_FIND_LINKS": settings.get("find-links", "").replace(" ", ","),
+            "UV_INSECURE_HOST": settings.get("trusted-host", ""),
+            "SSL_CERT_FILE": settings.get("cert", ""),
+        }
+        if not any(name in os.environ for name in _UV_INDEX_VARIABLES):
+            env["UV_INDEX_URL"] = settings.get("index-url", "")
+            env["UV_EXTRA_INDEX_URL"] = settings.get("extra-index-url", "")
+            # pip takes the best version from all its indexes, and its users rely on that.
+            env["UV_INDEX_STRATEGY"] = "unsafe-best-match" if env["UV_EXTRA_INDEX_URL"] else ""
+        if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+            env["UV_OFFLINE"] = "1"
+        return {name: value for name, value in env.items() if value}

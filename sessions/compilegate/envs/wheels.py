@@ -1,0 +1,85 @@
+"""Wheels built from pinned commits, once for each commit and torch."""
+
+from __future__ import annotations
+
+import email
+import sysconfig
+import tempfile
+import zipfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ..support import commands
+from ..support.console import notice
+from ..support.errors import UsageError
+from ..support.files import cache_directory, digest, locked
+from ..support.tables import read_toml
+from . import git
+from .installer import Installer, create_virtualenv
+from .pins import Pin, PinSet
+
+
+def release_requirement(pin: Pin, build: str) -> str:
+    """PyTorch publishes each build of its own packages under a local version."""
+    local = build and (pin.name == "torch" or (pin.follows_torch and not pin.marker))
+    suffix = f"+{build}" if local and "+" not in pin.version else ""
+    return f"{pin.package}=={pin.version}{suffix}" + (f" ; {pin.marker}" if pin.marker else "")
+
+
+def wheel_for(pin: Pin, pins: PinSet, installer: Installer) -> Path:
+    torch = pins["torch"]
+    platform = (sysconfig.get_platform(), sysconfig.get_config_var("SOABI"))
+    key = digest(pin.commit, pin.subdirectory, torch.version or torch.commit, pins.build, platform)
+    folder = cache_directory("wheels") / f"{pin.name}-{key}"
+    with locked(f"wheel-{folder.name}", f"another session to build {pin.name}"):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
+                _build(pin, pins, installer, Path(scratch)).rename(folder)
+    return next(folder.glob("*.whl"))
+
+
+def _build(pin: Pin, pins: PinSet, installer: Installer, scratch: Path) -> Path:
+    git.fetch(pin, scratch / "tree", submodules=True)
+    source = scratch / "tree" / pin.subdirectory
+    notice(f"building {pin.package} from {pin.label}; the wheel is then kept")
+    needs = _build_requirements(source)
+    if pin.name != "torch":
+        torch = pins["torch"]
+        built = torch.from_source and wheel_for(torch, pins, installer).as_uri()
+        needs.append(built or release_requirement(torch, pins.build))
+    python = create_virtualenv(scratch / "env")
+    try:
+        installer.install(python, needs, deps=True)
+        installer.build_wheel(python, source, scratch / "dist")
+    except commands.CommandFailed as error:
+        raise UsageError(
+            f"cannot build {pin.package} at {pin.commit}. Pin another commit, or a release, "
+            f"in {pin.name}.txt.\n{error.output}"
+        ) from None
+    name = next((scratch / "dist").glob("*.whl")).name.partition("-")[0]
+    if canonicalize_name(name) != pin.package:
+        raise UsageError(f"{pin.remote} builds {name}, not {pin.package}. Correct {pin.name}.txt.")
+    return scratch / "dist"
+
+
+def _build_requirements(source: Path) -> list[str]:
+    pyproject = source / "pyproject.toml"
+    declared = read_toml(pyproject).get("build-system", {}) if pyproject.exists() else {}
+    needs = declared.get("requires", ["setuptools", "wheel"])
+    return [each for each in needs if canonicalize_name(Requirement(each).name) != "torch"]
+
+
+def dependencies(wheel: Path, pins: PinSet) -> list[str]:
+    """What a built wheel needs besides the pins, which it must take as they are."""
+    with zipfile.ZipFile(wheel) as archive:
+        name = next(each for each in archive.namelist() if each.endswith(".dist-info/METADATA"))
+        declared = email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
+    pinned = {pin.package for pin in pins.packages()}
+    return [
+        str(requirement)
+        for requirement in map(Requirement, declared)
+        if canonicalize_name(requirement.name) not in pinned
+        and "extra" not in str(requirement.marker).split()
+    ]

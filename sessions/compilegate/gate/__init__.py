@@ -1,0 +1,1 @@
+"""Results, baselines and the verdict that follows from the two."""

@@ -1,0 +1,67 @@
+"""What a model did or is expected to do, as the gate sees it, and reading that from a CSV."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
+
+from compilegate_runner.protocol import Record, Status
+
+from ..support.errors import UsageError, unknown
+from ..support.sheets import Sheet
+
+METRICS = ("graph_breaks", "calls_captured", "fallbacks_to_eager", "recompiles")
+_STATUSES = MappingProxyType({each.value.lower(): each for each in Status})
+
+
+class Outcome(NamedTuple):
+    """A count of None was not recorded, and is not gated."""
+
+    status: Status
+    graph_breaks: int | None = None
+    calls_captured: int | None = None
+    fallbacks_to_eager: int | None = None
+    recompiles: int | None = None
+    unique_graphs: int | None = None
+    cause: str = ""
+
+    @classmethod
+    def of(cls, record: Record) -> Outcome:
+        counts = {name: record.counters.get(name) for name in (*METRICS, "unique_graphs")}
+        return cls(record.status, cause=record.cause, **counts)
+
+
+OUTCOME_COLUMNS = ("accuracy", *Outcome._fields[1:])
+
+
+def parse_outcome(sheet: Sheet, line: int, cells: Sequence[str | None]) -> Outcome:
+    """``cells`` are those of ``OUTCOME_COLUMNS``."""
+    word = (cells[0] or "").lower()
+    status = _STATUSES.get(word) or _STATUSES.get(re.sub(r"_at_\d+$", "", word))
+    if status is None:
+        raise unknown("status", cells[0] or "", map(str, Status), f"{sheet.name}, line {line}")
+    if status is Status.PASS and cells[5] is None and "unique_graphs" in sheet.columns:
+        raise sheet.error(line, "the row is cut short. Run the benchmark again")
+    counts = [
+        sheet.count(line, column, cell) if cell else None
+        for column, cell in zip(OUTCOME_COLUMNS[1:6], cells[1:6], strict=True)
+    ]
+    return Outcome(status, counts[0], counts[1], counts[2], counts[3], counts[4], cells[6] or "")
+
+
+def read_outcomes(path: Path) -> dict[str, Outcome]:
+    """A results CSV or one of upstream's expected files: one row for each model."""
+    sheet = Sheet(path, ("name", "accuracy"))
+    outcomes: dict[str, Outcome] = {}
+    for line, (name, *cells) in sheet.rows(("name", *OUTCOME_COLUMNS)):
+        if not name:
+            raise sheet.error(line, "the row has no model name")
+        if name in outcomes:
+            raise sheet.error(line, f"duplicate row for {name}. Keep one row for each model")
+        outcomes[name] = parse_outcome(sheet, line, cells)
+    if not outcomes:
+        raise UsageError(f"{sheet.name} has a header but no rows. Run the benchmark again.")
+    return outcomes

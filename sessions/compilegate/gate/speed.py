@@ -1,0 +1,53 @@
+"""A speedup and its confidence interval, from the raw samples of a timed run."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from compilegate_runner.protocol import Record, Status
+
+
+@dataclass(frozen=True)
+class Speed:
+    speedup: float
+    low: float
+    high: float
+    seconds: float
+    eager_bytes: int
+    compiled_bytes: int
+
+    @classmethod
+    def of(cls, record: Record) -> Speed | None:
+        """None for a model that is wrong: it gets no speedup."""
+        found = record.measurements
+        if record.status is not Status.PASS or "eager_seconds" not in found:
+            return None
+        eager, compiled = found["eager_seconds"], found["compiled_seconds"]
+        ratios = [before / after for before, after in zip(eager, compiled, strict=True)]
+        return cls(
+            statistics.median(ratios),
+            *median_interval(ratios),
+            statistics.median(compiled),
+            found["eager_bytes"],
+            found["compiled_bytes"],
+        )
+
+    @property
+    def compression(self) -> float:
+        return self.eager_bytes / self.compiled_bytes if self.compiled_bytes else 0.0
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for the median, from order statistics, so that it assumes no distribution.
+
+    Fewer than six samples cannot give one; their whole range is returned.
+    """
+    ordered, count = sorted(samples), len(samples)
+    tail, outside = 1, 0
+    while 40 * (tail + math.comb(count, outside + 1)) <= 2**count:
+        outside += 1
+        tail += math.comb(count, outside)
+    return ordered[outside], ordered[count - 1 - outside]

@@ -1,0 +1,108 @@
+"""The nox sessions. They need no nox virtualenv: compilegate keeps its own, shared by all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nox
+
+from .catalog.configs import Config
+from .catalog.options import layered, parse_flags
+from .catalog.project import Project, load_project
+from .support.commands import interruptible
+from .support.console import redact
+from .support.errors import UsageError, explain, unknown
+
+Body = Callable[[nox.Session], int]
+
+
+def register(root: str | os.PathLike[str] | None = None) -> None:
+    """Add a session for every config and shard. ``root`` defaults to the noxfile's folder."""
+    try:
+        project = load_project(Path(root) if root else _noxfile_folder())
+    except (UsageError, OSError) as error:
+        raise SystemExit(f"compilegate: error: {explain(error)}") from None
+    for config in project.configs.values():
+        _register_config(project, config)
+    if project.has_builtin_configs:
+        doc = "The shard that TEST_CONFIG, SHARD_NUMBER and NUM_TEST_SHARDS name."
+        _add("ci", doc, partial(_run_from_environment, project))
+
+
+def _noxfile_folder() -> Path | None:
+    """nox changes to the noxfile's folder before it loads the file."""
+    return Path.cwd() if Path("noxfile.py").exists() else None
+
+
+def _add(name: str, doc: str, body: Body, *, parallel: bool = False, **keywords: Any) -> None:
+    def run(session: nox.Session) -> None:
+        try:
+            with interruptible():
+                status = body(session)
+        except (UsageError, OSError) as error:
+            session.error(redact(explain(error)))
+        if status:
+            session.error("see the verdict above")
+
+    run.__doc__ = doc
+    nox.session(run, name=name, python=False, default=False, allow_parallel=parallel, **keywords)
+
+
+def _register_config(project: Project, config: Config) -> None:
+    backend = config.backend.rpartition(":")[2]
+    what = config.description or f"{config.suite} {config.kind}, {backend} on {config.device}"
+    # nox's -t takes every session with a tag, so the umbrella has none: its shards would repeat.
+    tags = list(dict.fromkeys([config.name, backend, config.suite, config.device]))
+    shards = range(1, config.shards + 1)
+    for shard in shards:
+        body = partial(_run_shard, project, config, shard)
+        doc = f"{what}; shard {shard} of {config.shards}."
+        _add(config.session(shard), doc, body, parallel=config.kind == "accuracy", tags=tags)
+    _add(config.name, f"{what}; every shard.", partial(_run_all_shards, project, config))
+
+
+def _run_shard(
+    project: Project, config: Config, shard: int, session: nox.Session, folder: Path | None = None
+) -> int:
+    from .running import session as sessions  # listing sessions should not pay for this
+
+    given = parse_flags(session.posargs)
+    if session._runner.global_config.install_only:
+        sessions.install(project, config, shard, given)
+        return 0
+    results = sessions.run_session(project, config, shard, given, folder)
+    options = layered({"baselines": str(config.baselines or "")}, given)
+    return sessions.conclude(project, results, options)
+
+
+def _run_all_shards(project: Project, config: Config, session: nox.Session) -> int:
+    """Every shard runs even after a red one. Named models belong to no shard, so they run once."""
+    shards = 1 if "only" in parse_flags(session.posargs) else config.shards
+    return max([_run_shard(project, config, shard, session) for shard in range(1, shards + 1)])
+
+
+def _run_from_environment(project: Project, session: nox.Session) -> int:
+    name = os.environ.get("TEST_CONFIG", "").strip()
+    if not name:
+        raise UsageError("TEST_CONFIG is not set. Set it to a config from `nox -l`.")
+    if name not in project.configs:
+        raise unknown("config", name, project.configs, "TEST_CONFIG")
+    numbers = [
+        os.environ.get(each, "").strip() or "1" for each in ("SHARD_NUMBER", "NUM_TEST_SHARDS")
+    ]
+    if not all(map(str.isdecimal, numbers)) or not 1 <= int(numbers[0]) <= int(numbers[1]):
+        raise UsageError(
+            f"SHARD_NUMBER must be from 1 to NUM_TEST_SHARDS, but they are {' and '.join(numbers)}."
+        )
+    shard, shards = map(int, numbers)
+    folder = Path(
+        parse_flags(session.posargs).get("output_directory", project.root / "test" / "test-reports")
+    )
+    return _run_shard(
+        project, replace(project.configs[name], shards=shards), shard, session, folder
+    )

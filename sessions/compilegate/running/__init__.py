@@ -1,0 +1,1 @@
+"""Carrying out a plan: launching the runner and gating what it finds."""

@@ -1,0 +1,1 @@
+"""Errors, files, text formats and subprocesses. Knows nothing of benchmarks."""

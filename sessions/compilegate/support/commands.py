@@ -1,0 +1,87 @@
+"""Running other programs, so that none outlives an interrupt."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .console import redact
+from .errors import UsageError
+
+
+class CommandFailed(UsageError):
+    def __init__(self, program: str, output: str) -> None:
+        self.output = redact("\n".join(output.strip().splitlines()[-15:]))
+        super().__init__(f"{program} failed:\n{self.output}")
+
+
+def capture(
+    command: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Run a command to its end. A missing program or a timeout raises CommandFailed."""
+    program = Path(command[0]).name
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise CommandFailed(program, f"cannot run {command[0]}: {error.strerror}") from None
+    with process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise CommandFailed(program, f"no answer within {timeout:g} s") from None
+        finally:
+            if process.returncode is None:
+                kill_group(process.pid)
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def run(
+    command: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> str:
+    """Standard output of a command that must succeed."""
+    done = capture(command, cwd=cwd, env=env, timeout=timeout)
+    if done.returncode:
+        raise CommandFailed(Path(command[0]).name, done.stdout + done.stderr)
+    return done.stdout
+
+
+def kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Treat SIGTERM and SIGHUP as Ctrl-C, so that clean-up code runs when CI cancels a job."""
+    main = threading.current_thread() is threading.main_thread()
+    signals = [signal.SIGTERM, signal.SIGHUP] if main else []
+    handled = [each for each in signals if signal.getsignal(each) is not signal.SIG_IGN]
+    before = [signal.signal(each, signal.default_int_handler) for each in handled]
+    try:
+        yield
+    finally:
+        for each, handler in zip(handled, before, strict=True):
+            signal.signal(each, handler)

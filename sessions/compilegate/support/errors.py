@@ -1,0 +1,38 @@
+"""The one error that users see without a traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """Input or a machine that cannot be worked with. The message names the cause and a remedy."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str], where: object = "") -> UsageError:
+    names = {each.casefold(): each for each in known}
+    close = get_close_matches(str(name).casefold(), names, n=1, cutoff=0.5)
+    if close:
+        hint = f"Did you mean {names[close[0]]!r}?"
+    elif names:
+        more = ", ..." if len(names) > 12 else ""
+        hint = f"Choose from: {', '.join(sorted(names.values())[:12])}{more}."
+    else:
+        hint = "None is defined."
+    return UsageError(f"{f'{where}: ' if where else ''}unknown {kind} {str(name)[:80]!r}. {hint}")
+
+
+def explain(error: UsageError | OSError) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    place = f" ({error.filename})" if error.filename else ""
+    return f"{error.strerror or error}{place}. Check the path, its permissions and free space."
+
+
+def require_version(found: object, supported: int, where: object) -> None:
+    if found != supported:
+        raise UsageError(
+            f"{where}: format version {found!r}, but this release reads {supported}. "
+            "Upgrade compilegate."
+        )

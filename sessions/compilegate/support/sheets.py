@@ -1,0 +1,122 @@
+"""CSV files, as programs write them and as spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from .errors import UsageError
+from .files import MEGABYTE, read_text, shown
+
+_LIMIT = 32 * MEGABYTE
+_HEADER_WITHIN = 30
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_DECORATION = re.compile(r"[\u200b-\u200d\u2060\ufeff]")
+
+
+class Sheet:
+    """The rows below the first line that names all the required columns."""
+
+    def __init__(self, path: Path, required: Collection[str]) -> None:
+        self.name = shown(path)
+        text = read_text(path, _LIMIT)
+        if not text.strip():
+            raise UsageError(f"{self.name} is empty. Run the benchmark again.")
+        lines = (text if text.isascii() else _DECORATION.sub("", text)).split("\n")
+        self._start, self._delimiter, self._header = self._find_header(lines, required)
+        self.preamble = lines[: self._start]
+        self._lines = lines[self._start + 1 :]
+        self.columns = frozenset(self._header)
+
+    def _find_header(
+        self, lines: list[str], required: Collection[str]
+    ) -> tuple[int, str, list[str]]:
+        filled = (index for index, line in enumerate(lines) if line.strip())
+        for _, index in zip(range(_HEADER_WITHIN), filled, strict=False):
+            for delimiter in ",;\t|":
+                cells = next(csv.reader([lines[index][:10_000]], delimiter=delimiter))
+                header = [_column(cell) for cell in cells]
+                if set(required) <= set(header):
+                    return index, delimiter, header
+        raise UsageError(
+            f"{self.name} has no header with the columns {', '.join(required)}. "
+            "Check that it is the right file."
+        )
+
+    def rows(self, wanted: Sequence[str]) -> Iterator[tuple[int, list[str | None]]]:
+        """Each row's line number and its wanted cells: None where the row or sheet has none."""
+        for column in wanted:
+            if self._header.count(column) > 1:
+                raise UsageError(f"{self.name} has two columns named {column}. Remove one.")
+        width = len(self._header)
+        places = [self._header.index(each) if each in self.columns else 10**9 for each in wanted]
+        reader = csv.reader(
+            (line + "\n" for line in self._lines), delimiter=self._delimiter, skipinitialspace=True
+        )
+        try:
+            for cells in reader:
+                line = self._start + 1 + reader.line_num
+                if not "".join(cells).strip() or cells[0].startswith("#"):
+                    continue
+                if (
+                    _column(cells[0]) == self._header[0]
+                    and list(map(_column, cells)) == self._header
+                ):
+                    continue  # files joined with `cat` repeat their header
+                if len(cells) > width and "".join(cells[width:]).strip():
+                    raise self.error(line, "it has more cells than the header. Quote its commas")
+                size = len(cells)
+                yield line, [_text(cells[place]) if place < size else None for place in places]
+        except csv.Error as error:
+            raise self.error(self._start + reader.line_num, f"{error}. Check its quotes") from None
+
+    def error(self, line: int, problem: str) -> UsageError:
+        return UsageError(f"{self.name}, line {line}: {problem}.")
+
+    def number(self, line: int, column: str, cell: str | None) -> float | None:
+        if not cell:
+            return None
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+            raise self.error(line, f"{column} {cell!r} is ambiguous. Write it without a comma")
+        try:
+            return float(cell.replace(",", ".", 1))
+        except ValueError:
+            raise self.error(line, f"{column} is {cell[:40]!r}, not a number") from None
+
+    def count(self, line: int, column: str, cell: str | None) -> int | None:
+        if cell and cell.isascii() and cell.isdigit() and len(cell) < 19:
+            return int(cell)
+        if cell and self._delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell):
+            raise self.error(line, f"{column} {cell!r} is ambiguous. Write it without a point")
+        value = self.number(line, column, cell)
+        if value is not None and not (0 <= value < math.inf and value.is_integer()):
+            raise self.error(line, f"{column} is {cell!r}, but must be a whole number, 0 or more")
+        return None if value is None else int(value)
+
+
+def _column(cell: str) -> str:
+    return "_".join(cell.strip().strip("\"'#").lower().replace("-", " ").split())
+
+
+def _text(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:] if cell.startswith("'") else cell
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Floats get six decimals, and text that a spreadsheet would run gets its apostrophe."""
+
+    def spell(cell: object) -> object:
+        if isinstance(cell, float):
+            return f"{cell:.6f}"
+        if isinstance(cell, str) and cell.startswith((*_FORMULA_STARTS, "#")):
+            return "'" + cell
+        return cell
+
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(map(spell, row) for row in rows)
+    return out.getvalue()
