@@ -6,6 +6,7 @@ It is run by path so that only this package becomes importable. Putting its pare
 
 import importlib
 import importlib.util
+import json
 import sys
 from pathlib import Path
 
@@ -17,6 +18,10 @@ def _boot() -> int:
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
+    if sys.argv[1] == "inventory":  # kept apart, so that a Python too old for the rest can say so
+        inventory = importlib.import_module("compilegate_runner.inventory").take(sys.argv[2:])
+        print(json.dumps(inventory))
+        return 0
     return int(importlib.import_module("compilegate_runner.main").main(sys.argv[1:]))
 
 

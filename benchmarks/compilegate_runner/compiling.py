@@ -41,7 +41,9 @@ def configure(settings: Settings) -> None:
     if settings.threads:
         torch.set_num_threads(settings.threads)
     exact = not settings.timed
-    if exact or settings.deterministic:
+    # Not for accuracy runs, as upstream has it: Inductor then falls back to eager for scatters
+    # and the like, which hides the bugs that users meet in them.
+    if settings.deterministic:
         torch.use_deterministic_algorithms(True, warn_only=True)
         # Filling every allocation with NaN would double the memory traffic.
         importlib.import_module("torch.utils.deterministic").fill_uninitialized_memory = False  # type: ignore[attr-defined]

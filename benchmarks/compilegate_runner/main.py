@@ -14,7 +14,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
 
-from . import inventory
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
 from .protocol import Job, Status
@@ -29,9 +28,6 @@ def main(arguments: list[str]) -> int:
         from .tasks.preflight import describe
 
         print(json.dumps(describe(rest[0])))
-        return 0
-    if command == "inventory":
-        print(json.dumps(inventory.take(rest)))
         return 0
     job = Job.from_json(json.loads(Path(rest[0]).read_text()))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

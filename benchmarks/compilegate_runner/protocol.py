@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ COUNTERS = (
 )
 
 
-class Status(str, Enum):
+class Status(StrEnum):
     """The words of the ``accuracy`` column: upstream's first, then ours."""
 
     PASS = "pass"
@@ -49,9 +49,6 @@ class Status(str, Enum):
     NO_SIGNAL = "no_signal"
     NOT_RUN = "not_run"
     UNFINISHED = "unfinished"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 class ModelFailure(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,6 +33,8 @@ def register(root: str | os.PathLike[str] | None = None) -> None:
     if project.has_builtin_configs:
         doc = "The shard that TEST_CONFIG, SHARD_NUMBER and NUM_TEST_SHARDS name."
         _add("ci", doc, partial(_run_from_environment, project))
+        doc = "Plant faults through wrong backends, and show which are caught."
+        _add("sensitivity", doc, partial(_run_study, "sensitivity", project))
 
 
 def _noxfile_folder() -> Path | None:
@@ -106,3 +109,8 @@ def _run_from_environment(project: Project, session: nox.Session) -> int:
     return _run_shard(
         project, replace(project.configs[name], shards=shards), shard, session, folder
     )
+
+
+def _run_study(name: str, project: Project, session: nox.Session) -> int:
+    study = importlib.import_module(f"{__package__}.studies.{name}")
+    return int(study.main(project, session.posargs))

@@ -151,7 +151,11 @@ class Pool:
             record = replace(
                 record,
                 log=worker.assignment.log,
-                timings={**record.timings, "total": seconds},
+                timings={
+                    **record.timings,
+                    "total": seconds,
+                    "cpu": usage.ru_utime + usage.ru_stime,
+                },
                 peak_gigabytes=usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
             )
             shutil.rmtree(Path(worker.assignment.log).with_name("cache"), ignore_errors=True)

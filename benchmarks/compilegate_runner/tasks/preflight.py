@@ -76,7 +76,7 @@ def warm_up(job: Job) -> None:
     for name in dict.fromkeys(modules):
         with suppress(Exception):  # the worker that needs it will fail with the same error
             importlib.import_module(name)
-    if job.settings.device != "cpu" or len(job.models) < 2:
+    if job.settings.device != "cpu":
         return
     # Dynamo and Inductor build their tables, and probe the C++ compiler, on first use.
     backend = job.settings.backend

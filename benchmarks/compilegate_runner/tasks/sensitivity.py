@@ -51,7 +51,6 @@ def run(trial: Trial) -> Record:
     else:
         errors = (error for error in _LADDER if caught(observe(faults.scaled_by(error))))
         found["smallest_error_caught"] = next(errors, None)
-    del sound, module
 
     other = Compiled(trial, find_backend(trial.settings.backend))
     with failing_as(Status.FAIL_TO_RUN):

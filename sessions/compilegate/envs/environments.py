@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from compilegate_runner.protocol import BOOT
 
 from ..support import commands
@@ -20,7 +22,13 @@ from ..support.console import notice
 from ..support.errors import UsageError
 from ..support.files import cache_directory, digest, locked, read_json, write_json
 from . import wheels
-from .installer import Installer, create_virtualenv, interpreter_key, isolated_environ
+from .installer import (
+    OLDEST_PYTHON,
+    Installer,
+    create_virtualenv,
+    interpreter_key,
+    isolated_environ,
+)
 from .locks import Lock, Needs, lock_for
 from .pins import Pin, PinSet, same_release
 
@@ -165,6 +173,8 @@ def existing(python: str, pins: PinSet) -> Environment:
     path = Path(found).absolute()  # not resolved: a virtualenv's python is a link out of it
     by_commit = [pin.module for pin in pins.packages() if pin.commit or pin.name == "torch"]
     inventory = _inventory(path, by_commit, os.environ)
+    if Version(inventory["python"].rstrip("+")) < Version(OLDEST_PYTHON):
+        raise UsageError(f"{python} is Python {inventory['python']}. Use {OLDEST_PYTHON} or newer.")
     if error := inventory["import_errors"].get("torch"):
         raise UsageError(f"{python} cannot import torch ({error}). Install it, or drop --python.")
     checks, differences = {}, {}
