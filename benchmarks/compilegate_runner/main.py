@@ -16,31 +16,50 @@ from typing import Any, TextIO
 
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
-from .protocol import Job, Status
+from .protocol import Job, Settings, Status
 
 # Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
 _GC_THRESHOLDS = (200_000, 20, 100)
 
 
 def main(arguments: list[str]) -> int:
-    command, *rest = arguments
-    if command == "probe":
-        from .tasks.preflight import describe
-
-        print(json.dumps(describe(rest[0])))
-        return 0
-    job = Job.from_json(json.loads(Path(rest[0]).read_text()))
+    """Each command imports what it needs: ``serve`` must not import torch unless it will fork."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if command == "work":
-        starting.die_with_parent()
-        _work(job, Assignment(**json.loads(rest[1])))
-        return 0
-    # Whatever a library prints must not be taken for an event.
-    events = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    _serve(job, rest[0], events)
-    sys.stderr.flush()
-    os._exit(0)  # tearing down torch takes a second, and this process has nothing to lose
+    match arguments:
+        case ["serve", job_file]:
+            # Whatever a library prints must not be taken for an event.
+            events = os.fdopen(os.dup(1), "w")
+            os.dup2(2, 1)
+            _serve(_read(job_file), job_file, events)
+            sys.stderr.flush()
+            os._exit(0)  # tearing down torch takes a second, and nothing here would be lost
+        case ["work", job_file, assignment]:
+            starting.die_with_parent()
+            _work(_read(job_file), Assignment(**json.loads(assignment)))
+        case ["probe", device]:
+            from . import devices
+
+            print(json.dumps(devices.describe(device)))
+        case ["isa", isa]:
+            from . import effects
+
+            effects.require_isa(isa)
+        case ["distributed", settings, folder]:
+            from .tasks import distributed
+
+            distributed.run(Settings(**json.loads(settings)), Path(folder))
+        case ["pytest", shard, shards, result, *rest]:
+            from .tasks import pytest_shard
+
+            sys.path.insert(0, os.getcwd())  # test files import their neighbours
+            pytest_shard.run(int(shard), int(shards), Path(result), rest)
+        case _:
+            raise SystemExit(f"unknown command: {arguments}")
+    return 0
+
+
+def _read(job_file: str) -> Job:
+    return Job.from_json(json.loads(Path(job_file).read_text()))
 
 
 def _work(job: Job, assignment: Assignment) -> None:

@@ -138,7 +138,7 @@ class Settings:
 
     @property
     def timed(self) -> bool:
-        return self.task in ("performance", "compile_time")
+        return self.task == "performance"
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ def work(job: Job, assignment: Assignment) -> None:
     model = None if assignment.model is None else job.models[assignment.model]
     try:
         with failing_as(Status.INFRA_ERROR):
+            # First, because importing a vendor's backend may be what registers its device.
+            compiling.find_backend(job.settings.backend)
             devices.select(job.settings.device, assignment.device)
             compiling.configure(job.settings)
         record = preflight.run(job.settings) if model is None else _run(job, model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -16,9 +17,17 @@ _MEDIAN_SAMPLE = 65_521
 class Size:
     """The size of a tensor or an error: overall, at its worst element, and slice by slice."""
 
-    rms: float
-    peak: float
+    totals: Tensor
     slices: tuple[Tensor, ...]
+
+    # Read lazily: on an accelerator, each read waits for the device.
+    @cached_property
+    def rms(self) -> float:
+        return float(self.totals[0])
+
+    @cached_property
+    def peak(self) -> float:
+        return float(self.totals[1])
 
     @classmethod
     def of(cls, values: Tensor) -> Size:
@@ -27,11 +36,11 @@ class Size:
             squares.mean([other for other in dims if other != dim]).sqrt()
             for dim in (dims if values.dim() > 1 else ())
         ]
-        return cls(float(squares.mean().sqrt()), float(squares.max().sqrt()), tuple(slices))
+        return cls(torch.stack([squares.mean(), squares.max()]).sqrt(), tuple(slices))
 
     def widest(self, other: Size) -> Size:
         slices = tuple(map(torch.maximum, self.slices, other.slices))
-        return Size(max(self.rms, other.rms), max(self.peak, other.peak), slices)
+        return Size(torch.maximum(self.totals, other.totals), slices)
 
 
 @dataclass(frozen=True)

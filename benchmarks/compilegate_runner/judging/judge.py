@@ -61,6 +61,11 @@ class Judge:
             return Ruling(Status.FAIL_ACCURACY, oracle, problem, self._oracle_note)
         return self._unless_blind(oracle, self._oracle_note + notes)
 
+    def run_every_reference(self) -> None:
+        """For ranks that must stay in step, and so cannot each decide what they need."""
+        self._run_references()
+        self._measure_conditioning()
+
     def _pair(self, compiled: Observation) -> dict[str, tuple[Any, Any]]:
         """Match results by name. No gradient means zeros; no state entry means unchanged."""
         got, wanted, initial = compiled.values(), self._eager.values(), self._trial.initial_state()
@@ -109,9 +114,10 @@ class Judge:
     def _slacken_noise_gradients(self) -> None:
         """Judge gradients that are zero in exact arithmetic on the scale of the others."""
         gradients = [bound for bound in self._bounds.values() if bound.gradient]
+        typical = self._gradient_scale()
         for bound in gradients:
-            if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * self._gradient_scale()):
-                bound.slack = bound.floor * self._gradient_scale() + 30 * bound.noise.peak
+            if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * typical):
+                bound.slack = bound.floor * typical + 30 * bound.noise.peak
 
     def _gradient_scale(self) -> float:
         scales = [each.scale.rms for each in self._bounds.values() if each.gradient]
@@ -242,6 +248,8 @@ def _difference_in_kind(got: Any, wanted: Any) -> str:
             return f"{aspect} is {getattr(got, aspect)}, but {getattr(wanted, aspect)} in eager"
     got, wanted = dense(got), dense(wanted)
     if not got.is_floating_point():
+        return ""
+    if (got.isfinite() & wanted.isfinite()).all():
         return ""
     for kind, test in (("NaN", torch.isnan), ("+inf", torch.isposinf), ("-inf", torch.isneginf)):
         if count := int((test(got) != test(wanted)).sum()):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .. import devices, effects
-from ..compiling import EXPORTERS, Compiled, find_backend
+from ..compiling import EXPORTERS, Compiled
 from ..failures import failing_as
 from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject
@@ -44,7 +44,6 @@ def run(settings: Settings) -> Record:
     with failing_as(Status.INFRA_ERROR, Status.INFRA_ERROR):
         if not devices.count(settings.device):
             raise RuntimeError(f"torch {torch.__version__} sees no {settings.device} device")
-        find_backend(settings.backend)
         if settings.isa:
             effects.require_isa(settings.isa)
         _compile_tiny(settings)

@@ -24,9 +24,9 @@ _KEYS = (
     *("compile_mode", "isa", "label", "flags", "env", "exclude", "requirements", "pin_sets"),
     *("baselines", "workflows", "runner", "runs", "description"),
 )
-_RUN_KEYS = ("tool", "flags", "env", "output", "suite", "shard", "gate", "needs")
-TOOLS = ("bench", "cachebench", "pr_time", "tests", "distributed")
-GATES = ("speedup", "memory")
+_RUN_KEYS = ("tool", "flags", "env", "output", "suite", "shard", "gate", "needs", "models")
+TOOLS = ("bench", "cachebench", "tests", "distributed")
+GATES = ("speedup", "memory", "cost")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Run:
     shard: int | None = None
     gate: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def parse_config(
         raise UsageError(
             f"{where}: a config's name holds letters, digits and _, and does not end in -<number>."
         )
-    row = Row(table, where, _KEYS).over(Row(_implied(name), where, _KEYS))
+    row = Row(table, where, _KEYS)
+    if "runs" not in row:  # a config that lists its runs spells everything out
+        row = row.over(Row(_implied(name), where, _KEYS))
     for key in ("suite", "backend"):
         if key not in row:
             raise UsageError(
@@ -157,6 +160,7 @@ def _parse_run(row: Row, suite: str, suites: Collection[str]) -> Run:
         shard=row.integer("shard"),
         gate=row.choices("gate", GATES),
         needs=row.texts("needs"),
+        models=row.texts("models"),
     )
 
 

@@ -69,6 +69,7 @@ class Options:
     python: str = ""
     pins: str = ""
     baselines: str = ""
+    targets: str = ""
     strict: bool | None = None
     jobs: int | None = None
     fresh_process: bool = False
@@ -206,6 +207,7 @@ def _add_compiler_flags(group: Any) -> None:
     tasks = {
         "--accuracy": ("accuracy", "compare with eager (default)"),
         "--performance": ("performance", "compare, then time"),
+        "--compile-cost": ("compile_cost", "count the instructions that compiling takes"),
         "--sensitivity": ("sensitivity", "plant faults, as `nox -s sensitivity` does"),
     }
     _constants(group, "task", tasks)
@@ -335,6 +337,7 @@ def add_run_flags(parser: argparse.ArgumentParser, *, session: bool) -> None:
         group.add_argument(
             "--run", action="append", metavar="NAME", help="only this run of the session"
         )
+        group.add_argument("--targets", metavar="CSV", help="one of upstream's target files")
         group.add_argument("--dashboard-tag", metavar="TAG", help="instead of DASHBOARD_TAG")
         group.add_argument("--checkout", metavar="DIR", help="a PyTorch checkout, for test configs")
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from ..support.errors import UsageError, unknown
 from .configs import Config, Run
-from .options import Options, layered, parse_flags, spell
+from .options import Options, Parser, at_least, layered, parse_flags, spell
 from .project import Project
 from .runs import runs_of
 from .selection import Selection, select
-from .suites import Suite
+from .suites import MODES, Suite
+from .target_files import smoke_runs
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class PlannedRun:
     @property
     def name(self) -> str:
         return Path(self.run.output).stem
+
+    @property
+    def csv_name(self) -> str:
+        """Where upstream's own output is JSON, our pair of files must not take its name."""
+        return self.run.output if self.run.output.endswith(".csv") else f"{self.name}_record.csv"
 
     @property
     def models(self) -> list[str]:
@@ -97,6 +103,8 @@ def _overridden(config: Config, given: Mapping[str, Any]) -> Config:
             )
         elif device == "cpu":
             config = replace(config, dtype="float32")
+    if given.get("targets") and (runs := smoke_runs(Path(given["targets"]), config)):
+        config = replace(config, runs=runs)
     if "mode" in given:
         config = replace(config, modes=(given["mode"],))
     if "backend" in given and config.kind != "explicit":
@@ -108,6 +116,8 @@ def _chosen(config: Config, run: Run, given: Mapping[str, Any]) -> bool:
     """Where a config lists its runs, a mode or task picks among them instead of changing them."""
     if "run" in given and Path(run.output).stem not in given["run"]:
         return False
+    if run.tool == "cachebench" and "mode" in given:
+        return given["mode"] in run.flags
     if config.kind == "accuracy" or run.tool != "bench":
         return True
     declared = layered(parse_flags(run.flags))
@@ -126,6 +136,8 @@ def _plan_run(
         "partition_id": shard - 1,
         "baselines": str(config.baselines or ""),
     }
+    if run.tool == "cachebench":
+        return _plan_cachebench(suite, run, given)
     if run.tool != "bench":
         return PlannedRun(run, suite, layered(implied, given), None, (run.tool, *run.flags))
     flags = {
@@ -138,12 +150,27 @@ def _plan_run(
     return plan_bench(suite, run, flags)
 
 
+def _plan_cachebench(suite: Suite, run: Run, given: Mapping[str, Any]) -> PlannedRun:
+    """Its flags are those of upstream's cachebench script, not of the runner."""
+    parser = Parser(prog="cachebench")
+    parser.add_argument("--mode", choices=MODES, default="training")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--repeat", type=at_least(1), default=1)
+    parser.add_argument("--dynamic", dest="dynamic_batch_only", action="store_true")
+    parser.add_argument("-m", "--model", dest="only", action="append")
+    parser.add_argument("--benchmark")
+    flags = {key: value for key, value in vars(parser.parse_args(run.flags)).items() if value}
+    flags.pop("benchmark", None)
+    flags.update(task="performance", dtype="amp" if flags["mode"] == "training" else "bfloat16")
+    return plan_bench(suite, run, {"only": list(run.models), **flags, **given})
+
+
 def plan_bench(suite: Suite, run: Run, flags: Mapping[str, Any]) -> PlannedRun:
     options = layered(flags)
     shown = {
         key: value
         for key, value in flags.items()
-        if key not in ("run", "dashboard_tag", "checkout")
+        if key not in ("run", "dashboard_tag", "checkout", "targets")
     }
     variables = ["env", *(f"{name}={value}" for name, value in run.env.items())] if run.env else []
     command = (*variables, "compilegate", "bench", suite.name, *spell(shown))

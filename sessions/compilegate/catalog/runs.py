@@ -18,7 +18,8 @@ def runs_of(
         tag = NIGHTLY_TAG if dashboard_tag is None else dashboard_tag
         return dashboard_runs(config, report_name, tag)
     if config.kind == "explicit":
-        runs = [run for run in config.runs if run.shard in (None, shard)]
+        # `nox -s ci` may ask for fewer shards than the table has, and must still cover every run.
+        runs = [run for run in config.runs if ((run.shard or shard) - shard) % config.shards == 0]
         return [replace(run, env={**config.env, **run.env}) for run in runs], []
     return [_accuracy_run(config, mode, report_name) for mode in _modes(config)], []
 

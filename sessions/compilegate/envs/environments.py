@@ -47,9 +47,17 @@ class Environment:
     differences: Mapping[str, str] = field(default_factory=dict)
 
     def environ(self) -> dict[str, str]:
-        inherited = isolated_environ() if self.key else dict(os.environ)
+        inherited = isolated_environ() if self.key else _users_environ()
         path = os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)])
         return {**inherited, "PATH": path}
+
+
+def _users_environ() -> dict[str, str]:
+    environ = dict(os.environ)
+    if environ.pop("PYTHONDONTWRITEBYTECODE", ""):
+        # Compiling torch's sources anew takes half a minute. This too leaves their folder alone.
+        environ.setdefault("PYTHONPYCACHEPREFIX", str(cache_directory("bytecode")))
+    return environ
 
 
 @contextmanager
@@ -172,7 +180,7 @@ def existing(python: str, pins: PinSet) -> Environment:
         raise UsageError(f"--python {python} is not a program. Name an interpreter that has torch.")
     path = Path(found).absolute()  # not resolved: a virtualenv's python is a link out of it
     by_commit = [pin.module for pin in pins.packages() if pin.commit or pin.name == "torch"]
-    inventory = _inventory(path, by_commit, os.environ)
+    inventory = _inventory(path, by_commit, _users_environ())
     if Version(inventory["python"].rstrip("+")) < Version(OLDEST_PYTHON):
         raise UsageError(f"{python} is Python {inventory['python']}. Use {OLDEST_PYTHON} or newer.")
     if error := inventory["import_errors"].get("torch"):

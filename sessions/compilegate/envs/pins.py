@@ -22,7 +22,7 @@ _GIT_URL = re.compile(
     r"@(?P<commit>[0-9a-fA-F]{40})(?:#subdirectory=(?P<subdirectory>\w[\w/-]*))?",
     re.ASCII,
 )
-_KEYS = ("package", "module", "repository", "subdirectory", "checkout", "follows_torch", "marker")
+_KEYS = ("package", "module", "repository", "subdirectory", "checkout", "follows_torch", "every_suite", "marker")
 BUILD_FILE = "build.txt"
 
 
@@ -37,6 +37,7 @@ class Pin:
     subdirectory: str = ""
     checkout: bool = False
     follows_torch: bool = False
+    every_suite: bool = False
     marker: str = ""
     version: str = ""
     commit: str = ""
@@ -101,6 +102,7 @@ def _parse_row(name: str, row: Row) -> Pin:
         row.text("subdirectory"),
         row.flag("checkout"),
         row.flag("follows_torch"),
+        row.flag("every_suite"),
         row.text("marker"),
     )
 
@@ -115,7 +117,7 @@ def load_pins(rows: Mapping[str, object], layers: Sequence[Path], names: Iterabl
             raise unknown("pin", path.stem, table, shown(path))
         files[stem] = path
     pins = {}
-    for name in names:
+    for name in (*names, *(name for name, pin in table.items() if pin.every_suite)):
         if name not in table:
             raise unknown("pin", name, table)
         if name not in files:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +9,11 @@ from typing import Any, NamedTuple
 
 from ..support.errors import UsageError, require_version
 from ..support.files import as_json, file_name, read_json, shown
-from ..support.sheets import Sheet, as_csv
+from ..support.sheets import Sheet, as_csv, check_title, title
 from .outcomes import METRICS, OUTCOME_COLUMNS, Outcome, parse_outcome
 from .scope import ANY, Scope
 
 VERSION = 1
-_TITLE = "# compilegate baseline, format"
 
 
 class Rule(NamedTuple):
@@ -52,7 +50,7 @@ class Baseline:
             for rule in self.rules[name]
         ]
         header = ["name", *Scope._fields, "accuracy", *METRICS, "cause"]
-        return f"{_TITLE} {VERSION}\n" + as_csv([header, *rows])
+        return title("baseline", VERSION) + as_csv([header, *rows])
 
     def texts(self) -> dict[Path, str]:
         record = {"version": VERSION, "measured": self.measured, "breaks": self.breaks}
@@ -77,8 +75,7 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def _read_rules(sheet: Sheet) -> dict[str, list[Rule]]:
-    if title := re.search(rf"{_TITLE.replace(',', '.*?')} (\d+)", "\n".join(sheet.preamble)):
-        require_version(int(title[1]), VERSION, sheet.name)
+    check_title(sheet, "baseline", VERSION)
     rules: dict[str, list[Rule]] = {}
     for line, (name, *cells) in sheet.rows(("name", *Scope._fields, *OUTCOME_COLUMNS)):
         scope = Scope(*((cell or ANY).lower() for cell in cells[:5]))

@@ -99,7 +99,7 @@ def _from_baselines(
         may_be_partial=not strict or all(run.strict for run in runs),
     )
     wanted = expectations(files, first.scope)
-    if first.task == "performance":  # other batch sizes may take other paths through a model
+    if first.task != "accuracy":  # other batch sizes may take other paths through a model
         wanted = {name: Outcome(each.status, cause=each.cause) for name, each in wanted.items()}
     return wanted, context
 

@@ -115,6 +115,10 @@ def write_results(csv: Path, results: Results) -> None:
 
 
 def _rows(results: Results) -> Iterable[list[object]]:
+    if results.task in ("tests", "cachebench"):  # these have no counters of their own
+        yield ["dev", "name", "batch_size", "accuracy"]
+        yield from ([results.scope.device, each.name, 0, each.status] for each in results.models)
+        return
     timed, tag = results.task == "performance", [results.tag] if results.tag else []
     columns = (
         (*_SPEED_COLUMNS, *COUNTERS) if timed else ("accuracy", *COUNTERS, "compilation_latency")

@@ -25,12 +25,10 @@ class Speed:
         found = record.measurements
         if record.status is not Status.PASS or "eager_seconds" not in found:
             return None
-        eager, compiled = found["eager_seconds"], found["compiled_seconds"]
-        ratios = [before / after for before, after in zip(eager, compiled, strict=True)]
         return cls(
-            statistics.median(ratios),
-            *median_interval(ratios),
-            statistics.median(compiled),
+            statistics.median(ratios(record)),
+            *median_interval(ratios(record)),
+            statistics.median(found["compiled_seconds"]),
             found["eager_bytes"],
             found["compiled_bytes"],
         )
@@ -38,6 +36,12 @@ class Speed:
     @property
     def compression(self) -> float:
         return self.eager_bytes / self.compiled_bytes if self.compiled_bytes else 0.0
+
+
+def ratios(record: Record) -> list[float]:
+    """Eager time over compiled time, for each pair of neighbouring samples."""
+    found = record.measurements
+    return [a / b for a, b in zip(found["eager_seconds"], found["compiled_seconds"], strict=True)]
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:

@@ -36,12 +36,15 @@ def baseline_layers(project: Project, overlay: str) -> tuple[Path, ...]:
 def run_bench(
     project: Project, planned: PlannedRun, setting: Setting, csv: Path, place: Place
 ) -> Results:
-    recorder = measure(project, planned, setting, csv, place)
+    return gate(project, planned, measure(project, planned, setting, csv, place))
+
+
+def gate(project: Project, planned: PlannedRun, recorder: Recorder) -> Results:
     verdict = check_csv(
-        csv,
-        planned=planned.models,
+        recorder.csv,
+        planned=planned.models or list(recorder.results.records),
         baselines=baseline_layers(project, planned.options.baselines),
-        strict=setting.strict,
+        strict=recorder.results.strict,
     )
     recorder.update(findings=verdict.findings)
     return recorder.results
@@ -71,7 +74,7 @@ def measure(
     recorder.add(*models.absent, *reused.values())
     todo = {each.name: each for each in models.models if each.name not in reused}
     if todo:
-        job = _job(project, options, setting, list(todo.values()), models.checkout)
+        job = _job(project, options, setting, list(todo.values()), models.checkout, environ)
         for record in _execute(job, options, setting, environ, recorder):
             recorder.add(record)
             store.keep(todo[record.name], record)
@@ -89,7 +92,7 @@ def blank_results(
     return Results(
         name=planned.name,
         suite=planned.suite.name,
-        task=settings.task if selection else planned.run.tool,
+        task=settings.task if planned.run.tool == "bench" else planned.run.tool,
         scope=Scope.of(settings, environ),
         models=tuple(
             Record(each.model.name, Status.UNFINISHED, origin=each.model.origin) for each in entries
@@ -122,7 +125,12 @@ def _budget(model: Model) -> dict[str, int]:
 
 
 def _job(
-    project: Project, options: Options, setting: Setting, models: Sequence[Model], checkout: str
+    project: Project,
+    options: Options,
+    setting: Setting,
+    models: Sequence[Model],
+    checkout: str,
+    environ: Mapping[str, str],
 ) -> Job:
     # These go last on the worker's path, so that they can add modules but shadow no pinned one.
     own = [project.root, Path.cwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
@@ -139,7 +147,7 @@ def _job(
         toolchain_cache=str(
             cache_directory("toolchain", setting.env.key or digest(setting.env.python))
         ),
-        compile_cache="" if cold else os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""),
+        compile_cache="" if cold else environ.get("TORCHINDUCTOR_CACHE_DIR", ""),
     )
 
 

@@ -52,6 +52,8 @@ def worker_environ(
         variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if settings.device == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
+    if settings.task == "compile_cost":
+        variables["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
     if settings.isa:
         variables.update(_ISA_LIMITS[settings.isa], ATEN_CPU_CAPABILITY=settings.isa)
     return variables

@@ -51,10 +51,13 @@ def may_have(device: str) -> bool:
     return device != "cuda" or any(map(os.path.exists, drivers)) or bool(shutil.which("nvidia-smi"))
 
 
-def has(device: str, env: Environment) -> bool:
-    if device != "cuda":  # a vendor's package may register its device only once a worker loads it
-        return True
+def count(device: str, env: Environment) -> int:
     if not may_have(device):
-        return False
+        return 0
     answer = commands.run([env.python, BOOT, "probe", device], env=env.environ())
-    return bool(json.loads(answer.splitlines()[-1])["devices"])
+    return int(json.loads(answer.splitlines()[-1])["devices"])
+
+
+def has(device: str, env: Environment) -> bool:
+    """Other devices are left to the preflight: a vendor's backend may be what registers them."""
+    return device != "cuda" or count(device, env) > 0

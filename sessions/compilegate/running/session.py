@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from compilegate_runner.protocol import Record, Status
+
 from ..catalog.configs import Config, Run
 from ..catalog.options import Options, layered, spell
 from ..catalog.plan import Plan, PlannedRun, make_plan, plan_bench
@@ -18,13 +20,17 @@ from ..gate import summary
 from ..gate.accept import accept
 from ..gate.check import check_csv
 from ..gate.results import Place, Results, read_results, write_results
-from ..support.console import notice, say
+from ..support.console import notice, one_line, say
 from ..support.errors import UsageError
 from ..support.files import digest, file_name, locked, shown, write_text
 from . import machine
-from .bench import baseline_layers, run_bench
-from .recorder import discard
+from .bench import baseline_layers, blank_results, gate, run_bench
+from .cachebench import run_cachebench
+from .distributed import run_distributed
+from .recorder import Recorder, discard
 from .setting import Setting, prepare
+from .targets import run_against_targets
+from .unit_tests import run_tests
 
 # Flags that say where results go or which models run, and so have no place in a replay command.
 _NOT_REPLAYED = (
@@ -128,13 +134,35 @@ def _run_once(
         for each in plan.notices:
             notice(each)
         for planned in plan.runs:
-            discard(folder / planned.run.output)
+            discard(folder / planned.csv_name)
+            (folder / planned.run.output).unlink(missing_ok=True)
         results = {}
         for planned in plan.runs:
-            csv = (folder / planned.run.output).with_suffix(".csv")
+            csv = folder / planned.csv_name
             place = _place(project, plan, planned, given, adapted)
-            results[csv] = run_bench(project, planned, setting_for(planned), csv, place)
+            results[csv] = _run_tool(project, planned, setting_for(planned), csv, place)
     return results
+
+
+def _run_tool(
+    project: Project, planned: PlannedRun, setting: Setting, csv: Path, place: Place
+) -> Results:
+    tools = {
+        "bench": run_against_targets if planned.run.gate else run_bench,
+        "cachebench": run_cachebench,
+        "tests": run_tests,
+        "distributed": run_distributed,
+    }
+    try:
+        return tools[planned.run.tool](project, planned, setting, csv, place)
+    except UsageError as error:
+        if planned.run.tool == "bench" and not planned.run.variant:
+            raise
+        # One variant or tool that cannot run here fails by name, and the others go on.
+        names = planned.models or [planned.name]
+        records = tuple(Record(name, Status.INFRA_ERROR, one_line(str(error))) for name in names)
+        blank = replace(blank_results(planned, setting, place, planned.run.env), models=records)
+        return gate(project, planned, Recorder(csv, blank))
 
 
 def _adapt_to_cpu(plan: Plan, given: Mapping[str, Any]) -> str:
@@ -215,7 +243,8 @@ def run_alone(project: Project, suite_name: str, given: Mapping[str, Any]) -> di
 
 def conclude(project: Project, results: Mapping[Path, Results], options: Options) -> int:
     """Print the verdict, and give the exit status."""
-    if options.accept or options.accept_failures:
+    accuracy = any(run.task == "accuracy" for run in results.values())
+    if accuracy and (options.accept or options.accept_failures):
         results = dict(_accepted(project, results, options))
     several = len({run.pin_set for run in results.values()}) > 1
     verdicts = {

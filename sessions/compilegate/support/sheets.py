@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .errors import UsageError
+from .errors import UsageError, require_version
 from .files import MEGABYTE, read_text, shown
 
 _LIMIT = 32 * MEGABYTE
@@ -96,6 +96,17 @@ class Sheet:
         if value is not None and not (0 <= value < math.inf and value.is_integer()):
             raise self.error(line, f"{column} is {cell!r}, but must be a whole number, 0 or more")
         return None if value is None else int(value)
+
+
+def title(kind: str, version: int) -> str:
+    """The first line of our own CSV formats."""
+    return f"# compilegate {kind} format {version}\n"
+
+
+def check_title(sheet: Sheet, kind: str, version: int) -> None:
+    """A file without the title line, as someone may write by hand, is of format 1."""
+    found = re.search(rf"compilegate {kind} format (\d+)", "\n".join(sheet.preamble), re.IGNORECASE)
+    require_version(int(found[1]) if found else 1, version, sheet.name)
 
 
 def _column(cell: str) -> str:

@@ -1,0 +1,64 @@
+"""Count what compiling a model costs, in a unit that does not depend on the machine's load."""
+
+from __future__ import annotations
+
+import cProfile
+import gc
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from ..compiling import Compiled
+from ..judging.trial import Trial
+from ..protocol import Record, Status
+from . import accuracy
+
+_TRIES = 3
+
+
+def run(trial: Trial) -> Record:
+    record = accuracy.run(trial)  # which also does the imports and other work that is done once
+    if record.status is not Status.PASS:
+        return record
+    metric, count = "compile_time_instruction_count", _instructions
+    if not _has_hardware_counter():
+        metric, count = "compile_time_python_call_count", _python_calls
+    counts = []
+    with torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1):
+        for _ in range(_TRIES):
+            counts.append(_count_one_compile(trial, count))
+    notes = (*record.notes, f"{metric} {min(counts)}")
+    return replace(record, notes=notes, measurements={"metric": metric, "counts": counts})
+
+
+def _count_one_compile(trial: Trial, count: Callable[[Callable[[], object]], int]) -> int:
+    compiled, module = Compiled(trial), trial.fresh_module()
+    gc.collect()
+    gc.disable()
+    try:
+        return count(lambda: trial.observe(compiled, module))
+    finally:
+        gc.enable()
+
+
+def _has_hardware_counter() -> bool:
+    try:
+        return _instructions(lambda: sum(range(10_000))) > 10_000
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def _instructions(work: Callable[[], object]) -> int:
+    counter = torch._C._instruction_counter  # type: ignore[attr-defined]
+    handle = counter.start()
+    if handle < 0:
+        return 0
+    work()
+    return int(counter.end(handle))
+
+
+def _python_calls(work: Callable[[], object]) -> int:
+    profile = cProfile.Profile(subcalls=False)
+    profile.runcall(work)
+    return sum(entry.callcount for entry in profile.getstats())

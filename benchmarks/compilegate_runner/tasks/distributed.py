@@ -1,0 +1,48 @@
+"""One rank, under torchrun, of compiled DDP training judged against eager DDP training."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+from torch import distributed, nn
+
+from .. import compiling, devices, micro
+from ..judging.judge import Judge
+from ..judging.trial import Change, Trial
+from ..models.subject import Inputs, Subject
+from ..protocol import Model, Settings
+from . import accuracy
+
+
+class _DistributedTrial(Trial):
+    def fresh_module(self, change: Change = torch.clone) -> nn.Module:
+        # Small buckets, so that dynamo splits the graph at them as it does for real models.
+        return nn.parallel.DistributedDataParallel(super().fresh_module(change), bucket_cap_mb=1)
+
+    def initial_state(self) -> dict[str, torch.Tensor]:
+        state = super().initial_state().items()
+        return {name.replace("parameter ", "parameter module."): each for name, each in state}
+
+
+def run(settings: Settings, folder: Path) -> None:
+    distributed.init_process_group("gloo" if settings.device == "cpu" else None)
+    rank = distributed.get_rank()
+    if settings.device != "cpu":
+        devices.select(settings.device, rank)
+    compiling.configure(settings)
+    devices.reseed()
+    module, (batch,) = micro.small_transformer()
+    assert isinstance(module, nn.Module)
+    # Each rank has its own data: if gradients were not averaged, they would differ from eager's.
+    mine = batch.chunk(distributed.get_world_size())[rank].to(settings.device)
+    subject = Subject(module.to(settings.device).train(), Inputs.of(mine), len(mine))
+    trial = _DistributedTrial(subject, Model(f"ddp_rank_{rank}", "factory", ""), settings)
+    judge = Judge(trial)
+    judge.run_every_reference()
+    record = accuracy.check(trial, judge, compiling.Compiled(trial), trial.fresh_module())
+    record = replace(record, batch_size=len(mine))
+    (folder / f"{record.name}.json").write_text(json.dumps(asdict(record)))
+    distributed.destroy_process_group()

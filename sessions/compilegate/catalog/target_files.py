@@ -1,0 +1,84 @@
+"""Upstream's three files of performance targets. Two of them have no header."""
+
+from __future__ import annotations
+
+import csv
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..support.errors import UsageError
+from ..support.files import read_text, shown
+from ..support.sheets import Sheet
+from .configs import Config, Run
+
+
+@dataclass(frozen=True)
+class UpstreamTarget:
+    name: str
+    metric: str
+    value: float
+    margin: float | None = None
+    run: Run | None = None
+
+
+def read_upstream_targets(path: Path) -> list[UpstreamTarget]:
+    text = read_text(path)
+    if "compression_ratio" in text.lower().replace(" ", "_"):
+        sheet = Sheet(path, ("name", "compression_ratio"))
+        targets = [
+            UpstreamTarget(
+                name or "",
+                "compression_ratio",
+                sheet.number(line, "compression_ratio", ratio) or 0.0,
+            )
+            for line, (name, ratio) in sheet.rows(("name", "compression_ratio"))
+        ]
+    else:
+        delimiter = max(",;\t", key=text.count)
+        rows = enumerate(csv.reader(text.split("\n"), delimiter=delimiter), start=1)
+        targets = [
+            _positional(cells, f"{shown(path)}, line {line}")
+            for line, row in rows
+            if (cells := [each.strip() for each in row if each.strip()])
+            and not cells[0].startswith("#")
+        ]
+    if not targets or not all(0 < each.value < float("inf") for each in targets):
+        raise UsageError(f"{shown(path)} must hold at least one target, and each must be above 0.")
+    return targets
+
+
+def _positional(cells: list[str], where: str) -> UpstreamTarget:
+    try:
+        if len(cells) == 4:
+            return UpstreamTarget(
+                cells[0], cells[1], *(float(each.replace(",", ".")) for each in cells[2:])
+            )  # type: ignore[arg-type]
+        if len(cells) == 5:  # before mid-2024 there was no backend
+            cells.insert(1, "inductor")
+        name, backend, dtype, shape, wrapper, target = cells
+        if shape not in ("static", "dynamic") or wrapper not in ("default", "cpp"):
+            raise ValueError(shape)
+        run = _smoke_run(name, backend, dtype, shape, wrapper)
+        return UpstreamTarget(name, "speedup", float(target.replace(",", ".")), run=run)
+    except ValueError:
+        raise UsageError(
+            f"{where}: write name,backend,dtype,static|dynamic,default|cpp,speedup "
+            "or name,metric,count,margin."
+        ) from None
+
+
+def _smoke_run(name: str, backend: str, dtype: str, shape: str, wrapper: str) -> Run:
+    flags = ["--inference", "--performance", f"--{dtype}", "-dcpu", "-n50", "--only", name]
+    flags += ["--dynamic-shapes", "--dynamic-batch-only"] * (shape == "dynamic")
+    flags += ["--freezing", "--timeout", "9000", f"--{backend}"]
+    suffix = "_cpp" * (wrapper == "cpp")
+    output = f"inductor_inference_{name}_{backend}_{dtype}_{shape}{suffix}_cpu_smoketest.csv"
+    env = {"TORCHINDUCTOR_CPP_WRAPPER": "1"} if suffix else {}
+    return Run(output.replace("/", "_"), tuple(flags), env, gate=("speedup",))
+
+
+def smoke_runs(path: Path, config: Config) -> tuple[Run, ...]:
+    """Upstream's CPU speedup file says what to run, as well as what to reach."""
+    return tuple(
+        replace(each.run, suite=config.suite) for each in read_upstream_targets(path) if each.run
+    )
