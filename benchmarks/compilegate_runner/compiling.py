@@ -38,8 +38,8 @@ def find_backend(name: str) -> str | Callable[..., Any]:
 
 def configure(settings: Settings) -> None:
     """Apply the settings to torch's process-wide switches. Each model has its own process."""
-    if settings.threads:
-        torch.set_num_threads(settings.threads)
+    # Even to the same number: after a fork this rebuilds a pool that autograd's threads race for.
+    torch.set_num_threads(settings.threads or torch.get_num_threads())
     exact = not settings.timed
     # Not for accuracy runs, as upstream has it: Inductor then falls back to eager for scatters
     # and the like, which hides the bugs that users meet in them.

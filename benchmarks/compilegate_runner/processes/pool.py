@@ -17,6 +17,7 @@ from pathlib import Path
 from ..protocol import Job, Record, Status
 
 _POLL_SECONDS = 0.02
+_GIGABYTES_A_WORKER = 3.0
 _OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
 
 
@@ -98,7 +99,13 @@ class Pool:
     def _has_room(self, index: int, limits: Limits) -> bool:
         used = sum(worker.gigabytes for worker in self._running.values())
         fits = used + self._gigabytes(index) <= limits.gigabytes
-        return not self._running or (len(self._running) < limits.workers and fits)
+        # Where memory is plentiful, large models still take turns, so that the peak stays flat.
+        running = [worker.assignment.model for worker in self._running.values()]
+        plain = sum(
+            self._job.models[each].gigabytes for each in (index, *running) if each is not None
+        )
+        modest = plain <= _GIGABYTES_A_WORKER * limits.workers
+        return not self._running or (len(self._running) < limits.workers and fits and modest)
 
     def _gigabytes(self, index: int) -> float:
         """The table's figure is for inference; gradients and fp64 references multiply it."""

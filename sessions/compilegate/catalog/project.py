@@ -12,7 +12,8 @@ from ..support.errors import UsageError, unknown
 from ..support.files import shown
 from ..support.tables import Row, read_toml
 from .configs import Config, parse_config
-from .suites import Suite, parse_suite, read_durations
+from .durations import read_durations
+from .suites import Suite, parse_suite
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries `pins/` and `benchmarks/` inside the package; a checkout has them at its root.
@@ -99,8 +100,8 @@ def _own_table(pyproject: Path) -> Row:
 
 def _suites(own: Row, root: Path, baselines: Path) -> dict[str, Suite]:
     durations = {
-        **read_durations(DATA / "benchmarks" / "baselines" / "durations.csv"),
-        **read_durations(baselines / "durations.csv"),
+        **read_durations(DATA / "benchmarks" / "baselines"),
+        **read_durations(baselines),
     }
     suites = {
         path.stem: parse_suite(path.stem, read_toml(path), path.name, root, durations)

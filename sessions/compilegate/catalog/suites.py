@@ -12,7 +12,6 @@ from types import MappingProxyType
 from compilegate_runner.protocol import Model, Settings
 
 from ..support.errors import UsageError, unknown
-from ..support.sheets import Sheet
 from ..support.tables import Row
 
 MODES = ("inference", "training")
@@ -118,20 +117,6 @@ def require_file(reference: str) -> None:
     place = Path(reference.rpartition(":")[0])
     if place.suffix == ".py" and not place.is_file():
         raise unknown("file", place, map(str, place.parent.glob("*.py")))
-
-
-def read_durations(path: Path) -> dict[tuple[str, str], tuple[float, float]]:
-    if not path.exists():
-        return {}
-    columns = ("suite", "name", "seconds", "gigabytes")
-    sheet = Sheet(path, columns)
-    return {
-        (suite or "", name or ""): (
-            sheet.number(line, "seconds", seconds) or 0.0,
-            sheet.number(line, "gigabytes", gigabytes) or 0.0,
-        )
-        for line, (suite, name, seconds, gigabytes) in sheet.rows(columns)
-    }
 
 
 def parse_suite(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from ..catalog.durations import record_durations
 from ..catalog.options import add_strict_flag, at_least, layered
 from ..catalog.project import load_project
 from ..catalog.selection import partition
@@ -45,6 +46,7 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add("results", nargs="+", type=Path, help="results files, or folders of them")
     add("--accept-failures", action="store_true", help="also record new failures as expected")
+    add("--durations", action="store_true", help="record times and memory too; this moves shards")
     add("--dry-run", action="store_true", help="show the diff, and write nothing")
     add("--baselines", metavar="DIR", default="", help="write to this overlay")
 
@@ -78,10 +80,15 @@ def _upstream_shard(actual: list[Path], expected: Path, shard: int, shards: int)
     ]
 
 
-def accept(results: list[Path], accept_failures: bool, dry_run: bool, baselines: str) -> int:
+def accept(
+    results: list[Path], accept_failures: bool, durations: bool, dry_run: bool, baselines: str
+) -> int:
     """Merge local or downloaded results into the baselines, and show the diff."""
     runs = list(find_results(results).values())
     layers = baseline_layers(load_project(), baselines)
     acceptance = accept_results(runs, layers, allow_failures=accept_failures, write=not dry_run)
     say(acceptance.report("--accept-failures"))
+    if durations and not (dry_run or acceptance.refused):
+        timed = {(run.suite, each.name): each for run in runs for each in run.models}
+        say(f"recorded {record_durations(layers[-1], timed)} durations")
     return int(bool(acceptance.refused))

@@ -22,7 +22,16 @@ _GIT_URL = re.compile(
     r"@(?P<commit>[0-9a-fA-F]{40})(?:#subdirectory=(?P<subdirectory>\w[\w/-]*))?",
     re.ASCII,
 )
-_KEYS = ("package", "module", "repository", "subdirectory", "checkout", "follows_torch", "every_suite", "marker")
+_KEYS = (
+    "package",
+    "module",
+    "repository",
+    "subdirectory",
+    "checkout",
+    "follows_torch",
+    "every_suite",
+    "marker",
+)
 BUILD_FILE = "build.txt"
 
 

@@ -91,7 +91,8 @@ def _moved(pins: PinSet, default: PinSet, *, checkouts_only: bool) -> dict[str, 
     return {
         name: pin.label
         for name, pin in pins.pins.items()
-        if (name not in default.pins or pin.label != default[name].label) and (pin.checkout or not checkouts_only)
+        if (name not in default.pins or pin.label != default[name].label)
+        and (pin.checkout or not checkouts_only)
     }
 
 
