@@ -132,6 +132,8 @@ def _overwrite(part: Callable[[Tensor], Tensor], value: float) -> Rewrite:
 
 
 def _lose_strongest_row(gradient: Tensor) -> Tensor:
+    if gradient.is_sparse:
+        return _lose_strongest_row(gradient.to_dense()).to_sparse(gradient.sparse_dim())
     rows = gradient.reshape(len(gradient), -1).clone()
     rows[rows.float().norm(dim=1).argmax()] = 0
     return rows.view(gradient.shape)

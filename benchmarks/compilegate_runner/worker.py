@@ -47,7 +47,7 @@ def work(job: Job, assignment: Assignment) -> None:
 def _run(job: Job, model: Model) -> Record:
     settings = job.settings
     sys.path.extend(filter(None, [model.extra_packages]))
-    if model.dtype and settings.dtype in ("bfloat16", "float16", "amp"):
+    if model.dtype:
         settings = replace(settings, dtype=model.dtype)
     started = time.perf_counter()
     with failing_as(Status.EAGER_FAIL_TO_RUN):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 import traceback
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor
 
 from .. import devices
-from ..failures import failing_as
-from ..protocol import SEED, ModelFailure, Status
+from ..failures import failing_as, summary
+from ..protocol import ModelFailure, Status
 from ..tensors import dense, same_bits
 from .bounds import Bound, Size, finite, relative_floor
-from .trial import Change, Observation, Trial
+from .trial import Observation, Trial
+from .variations import SameRandomNumbers, nudged, to_fp64
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _MOST_TIES = 0.01
@@ -93,31 +95,33 @@ class Judge:
                 self._bounds[name] = Bound(exact, eager, self._floor(eager), gradient)
             else:
                 self._alternatives[name] = [exact]
-        self._slacken_noise_gradients()
+        self._slacken_cancelling_gradients()
         self._repeat_eager()
 
     def _reference(self) -> tuple[str, dict[str, Tensor]]:
-        if self._eager.drew_random_numbers:
-            self._oracle_note = ("no fp64 reference: it would draw other random numbers",)
-            return "eager", {}
+        drew = self._eager.drew_random_numbers
         try:
-            exact = self._trial.observe(change=_to_fp64, autocast=False, watch=self._eager.state)
+            with SameRandomNumbers(self._trial.settings.device) if drew else nullcontext():
+                exact = self._trial.observe(change=to_fp64, autocast=False, watch=self._eager.state)
         except Exception as error:
             if devices.is_out_of_memory(error):
                 # Falling back here would make the oracle depend on what else is running.
                 raise ModelFailure(Status.OOM, "the fp64 reference ran out of memory") from error
             traceback.print_exc()
-            self._oracle_note = (f"no fp64 reference: it raised {type(error).__name__}",)
+            self._oracle_note = (f"no fp64 reference: {summary(error)[:100]}",)
             return "eager", {}
         return "fp64", _tensors(exact)
 
-    def _slacken_noise_gradients(self) -> None:
-        """Judge gradients that are zero in exact arithmetic on the scale of the others."""
-        gradients = [bound for bound in self._bounds.values() if bound.gradient]
+    def _slacken_cancelling_gradients(self) -> None:
+        """A gradient is a sum, and rounds on the scale of its terms however much they cancel."""
+        gradients = {name: bound for name, bound in self._bounds.items() if bound.gradient}
         typical = self._gradient_scale()
-        for bound in gradients:
+        for name, bound in gradients.items():
             if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * typical):
+                # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
                 bound.slack = bound.floor * typical + 30 * bound.noise.peak
+            elif name.endswith(".bias") and (weight := gradients.get(name[:-4] + "weight")):
+                bound.slack = bound.floor * weight.scale.rms  # which sums the same terms
 
     def _gradient_scale(self) -> float:
         scales = [each.scale.rms for each in self._bounds.values() if each.gradient]
@@ -126,16 +130,14 @@ class Judge:
     def _repeat_eager(self) -> None:
         with failing_as(Status.EAGER_2ND_RUN_FAIL, Status.EAGER_2ND_RUN_OOM):
             again = self._trial.observe()
+        typical = self._gradient_scale()
         for name, (second, first) in self._pair(again).items():
             if same_bits(second, first):
                 continue
-            bound = self._bounds.get(name)
             # Atomic additions reorder from run to run; anything beyond that is the model's doing.
-            if (
-                bound is None
-                or _difference_in_kind(second, first)
-                or (Size.of(finite(second) - finite(first)).rms > bound.overall)
-            ):
+            bound = None if _difference_in_kind(second, first) else self._bounds.get(name)
+            allowed = bound.overall + bound.gradient * bound.floor * typical if bound else 0.0
+            if bound is None or Size.of(finite(second) - finite(first)).rms > allowed:
                 raise ModelFailure(Status.EAGER_TWO_RUNS_DIFFER, f"{name} differs between runs")
             bound.allow(bound.distance(second))
 
@@ -151,7 +153,7 @@ class Judge:
         for seed, sign in _NUDGES:
             try:
                 seen = self._trial.observe(
-                    change=_nudge(seed, sign * step), watch=self._eager.state
+                    change=nudged(seed, sign * step), watch=self._eager.state
                 )
             except Exception as error:
                 if devices.is_out_of_memory(error):
@@ -160,7 +162,7 @@ class Judge:
                 return
             for name, tensor in _tensors(seen).items():
                 self._learn(name, tensor)
-        self._slacken_noise_gradients()
+        self._slacken_cancelling_gradients()
 
     def _learn(self, name: str, tensor: Tensor) -> None:
         if name in self._alternatives and tensor.shape == self._alternatives[name][0].shape:
@@ -255,24 +257,3 @@ def _difference_in_kind(got: Any, wanted: Any) -> str:
         if count := int((test(got) != test(wanted)).sum()):
             return f"{kind} in {count} places where eager differs, over the bound 0"
     return ""
-
-
-def _to_fp64(tensor: Tensor) -> Tensor:
-    if tensor.is_complex():
-        return tensor.to(torch.complex128, copy=True)
-    return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
-
-
-def _nudge(seed: int, step: float) -> Change:
-    generators: dict[torch.device, torch.Generator] = {}
-
-    def nudge(tensor: Tensor) -> Tensor:
-        if not tensor.is_floating_point() or tensor.layout is not torch.strided:
-            return tensor.clone()
-        device = tensor.device
-        generator = generators.setdefault(device, torch.Generator(device).manual_seed(SEED + seed))
-        factor = torch.randn(tensor.shape, generator=generator, device=device).mul_(step).add_(1)
-        moved = (tensor * factor).to(tensor.dtype)
-        return torch.where(moved.isfinite(), moved, tensor)
-
-    return nudge

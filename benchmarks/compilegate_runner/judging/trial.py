@@ -86,6 +86,9 @@ class Trial:
         for name, tensor in _module_state(module).items():
             if name in initial and tensor.shape == initial[name].shape:
                 tensor.copy_(initial[name])
+            elif name in initial:
+                tensor.data = initial[name].clone()
+        module.zero_grad(set_to_none=True)
 
     def fresh_inputs(self, batch: Inputs, change: Change = torch.clone) -> Inputs:
         inputs: Inputs = map_tensors(batch, through_storage(change))

@@ -43,7 +43,9 @@ def load(model: Model, settings: Settings, job: Job) -> Subject:
     seeded = model.origin != "user" and not settings.pretrained
     if seeded:
         weights.enliven(subject.module)
-    subject = _cast(subject, settings.device, torch.float32)
+    subject = _cast(
+        subject, settings.device, torch.float64 if settings.dtype == "float64" else torch.float32
+    )
     _set_mode(subject, settings)
     if seeded and not settings.training:
         weights.calibrate(subject)
@@ -74,6 +76,7 @@ def _from_checkout(
         extra_args=[],
     )
     module, inputs = benchmark.get_module()
+    torch.set_default_device(None)  # some models leave theirs behind
     return Subject(_as_module(module), Inputs.of(inputs), benchmark.batch_size)
 
 

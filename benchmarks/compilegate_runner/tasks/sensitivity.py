@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from .. import faults
 from ..compiling import Compiled, find_backend
 from ..failures import failing_as
+from ..judging.bounds import finite, relative_floor
 from ..judging.judge import Judge
 from ..judging.trial import Observation, Trial
-from ..protocol import Record, Status
+from ..protocol import ModelFailure, Record, Status
 from ..tensors import same_bits
 from . import accuracy
 
@@ -36,21 +39,32 @@ def run(trial: Trial) -> Record:
         with failing_as(Status.FAIL_TO_RUN):
             return trial.observe(compiled, module)
 
-    def caught(seen: Observation) -> bool:
-        return accuracy.rule(judge, seen, compiled).status is Status.FAIL_ACCURACY
+    def fate(fault: faults.Fault) -> str:
+        try:
+            seen = observe(fault)
+        except ModelFailure as failure:  # the model itself choked on the damage, which is red too
+            if failure.status is not Status.FAIL_TO_RUN:
+                raise
+            failure.print()
+            return "caught"
+        if _same(seen, sound):
+            return "no effect"
+        if accuracy.rule(judge, seen, compiled).status is Status.FAIL_ACCURACY:
+            return "caught"
+        found["uncaught_changes"].append(change := _largest_change(seen, sound))
+        return "rounding" if change < relative_floor(torch.float32) else "missed"
 
+    found: dict[str, Any] = {"uncaught_changes": []}
     sound = observe(faults.Fault())
     sound.state = {name: tensor.clone() for name, tensor in sound.state.items()}
-    rulings = {"eager": accuracy.rule(judge, sound, compiled)}
-    found: dict[str, Any] = {"faults": {}}
     if trial.settings.dtype == "float32":
-        for name in _FORWARD + (_BACKWARD if trial.settings.training else ()):
-            seen = observe(getattr(faults, name))
-            fate = "no effect" if _same(seen, sound) else "caught" if caught(seen) else "missed"
-            found["faults"][name] = fate
+        names = _FORWARD + (_BACKWARD if trial.settings.training else ())
+        found["faults"] = {name: fate(getattr(faults, name)) for name in names}
     else:
-        errors = (error for error in _LADDER if caught(observe(faults.scaled_by(error))))
+        errors = (error for error in _LADDER if fate(faults.scaled_by(error)) == "caught")
         found["smallest_error_caught"] = next(errors, None)
+    # Judged last: had a fault left a trace, every later one would have seemed to be caught.
+    rulings = {"eager": accuracy.rule(judge, observe(faults.Fault()), compiled)}
 
     other = Compiled(trial, find_backend(trial.settings.backend))
     with failing_as(Status.FAIL_TO_RUN):
@@ -70,3 +84,13 @@ def run(trial: Trial) -> Record:
 def _same(left: Observation, right: Observation) -> bool:
     ours, theirs = left.values(), right.values()
     return ours.keys() == theirs.keys() and all(same_bits(ours[key], theirs[key]) for key in ours)
+
+
+def _largest_change(seen: Observation, sound: Observation) -> float:
+    """The greatest change of any output or gradient, relative to its size."""
+    changes, values = [0.0], seen.values()
+    for name, before in {**sound.outputs, **sound.gradients}.items():
+        if isinstance(before, torch.Tensor):
+            difference = finite(values.get(name, torch.zeros_like(before))) - finite(before)
+            changes.append(float(difference.norm() / finite(before).norm().clamp(min=1e-300)))
+    return max(changes)

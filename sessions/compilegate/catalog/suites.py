@@ -191,7 +191,7 @@ def _parse_entry(name: str, row: Row, root: Path) -> tuple[Entry, tuple[str, ...
         needs_grad=row.flag("needs_grad"),
         training_variant=row.flag("training_variant"),
         dynamo_config=row.mapping("dynamo_config"),
-        dtype=row.choice("dtype", DTYPES),
+        dtype=row.choice("dtype", (*DTYPES, "float64")),
         tolerance=row.number("tolerance"),
         timeout=row.number("timeout"),
         max_graph_breaks=row.integer("max_graph_breaks", 0),

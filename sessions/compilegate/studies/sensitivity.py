@@ -149,6 +149,15 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     for title in dict.fromkeys(each.table for each in cells):
         say(f"\n{title}\n{_grid([each for each in cells if each.table == title])}")
     fates = Counter(each.fate for each in cells)
-    kinds = ("caught", "missed", "no effect", "pass", "false alarm", "not judged", "not run")
+    kinds = (
+        "caught",
+        "missed",
+        "rounding",
+        "no effect",
+        "pass",
+        "false alarm",
+        "not judged",
+        "not run",
+    )
     say("\n" + ", ".join(f"{kind}: {fates[kind]}" for kind in kinds))
     return int(any(fates[kind] for kind in ("missed", "false alarm", "not judged")))
