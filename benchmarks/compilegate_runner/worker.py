@@ -27,7 +27,8 @@ def work(job: Job, assignment: Assignment) -> None:
     sys.path.extend(job.import_paths)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = assignment.cache
     os.environ["TRITON_CACHE_DIR"] = os.path.join(assignment.cache, "triton")
-    torch._inductor.config.compile_threads = assignment.compile_threads
+    if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
+        torch._inductor.config.compile_threads = assignment.compile_threads
     model = None if assignment.model is None else job.models[assignment.model]
     try:
         with failing_as(Status.INFRA_ERROR):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import nox
+import nox.registry
 
 from .catalog.configs import Config
 from .catalog.options import layered, parse_flags
@@ -34,7 +35,12 @@ def register(root: str | os.PathLike[str] | None = None) -> None:
         doc = "The shard that TEST_CONFIG, SHARD_NUMBER and NUM_TEST_SHARDS name."
         _add("ci", doc, partial(_run_from_environment, project))
         doc = "Plant faults through wrong backends, and show which are caught."
-        _add("sensitivity", doc, partial(_run_study, "sensitivity", project))
+        _add("sensitivity", doc, partial(_run_module, "studies.sensitivity", project))
+        doc = "Time compilegate against a peer, or against a fresh process for each model."
+        _add("speed", doc, partial(_run_module, "studies.speed", project))
+    if "bump" not in nox.registry.get():
+        doc = "Move a pin, compare, and prepare a branch: nox -s bump -- torch [--to X] [--pr]"
+        _add("bump", doc, partial(_run_module, "changes.bump", project))
 
 
 def _noxfile_folder() -> Path | None:
@@ -53,7 +59,7 @@ def _add(name: str, doc: str, body: Body, *, parallel: bool = False, **keywords:
             session.error("see the verdict above")
 
     run.__doc__ = doc
-    nox.session(run, name=name, python=False, default=False, allow_parallel=parallel, **keywords)
+    nox.session(name=name, python=False, default=False, allow_parallel=parallel, **keywords)(run)
 
 
 def _register_config(project: Project, config: Config) -> None:
@@ -111,6 +117,5 @@ def _run_from_environment(project: Project, session: nox.Session) -> int:
     )
 
 
-def _run_study(name: str, project: Project, session: nox.Session) -> int:
-    study = importlib.import_module(f"{__package__}.studies.{name}")
-    return int(study.main(project, session.posargs))
+def _run_module(name: str, project: Project, session: nox.Session) -> int:
+    return int(importlib.import_module(f"{__package__}.{name}").main(project, session.posargs))

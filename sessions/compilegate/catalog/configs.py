@@ -115,7 +115,7 @@ def parse_config(
         requirements=row.texts("requirements"),
         pin_sets=row.texts("pin_sets"),
         baselines=root / row.text("baselines") if "baselines" in row else None,
-        workflows=row.texts("workflows"),
+        workflows=row.texts("workflows") if "workflows" in row else ("pull",),
         runner=row.text("runner"),
         runs=runs,
         description=row.text("description"),

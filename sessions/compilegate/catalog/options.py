@@ -208,6 +208,7 @@ def _add_compiler_flags(group: Any) -> None:
         "--accuracy": ("accuracy", "compare with eager (default)"),
         "--performance": ("performance", "compare, then time"),
         "--compile-cost": ("compile_cost", "count the instructions that compiling takes"),
+        "--bisection": ("bisection", "run torch's compiler bisector, as `triage` does"),
         "--sensitivity": ("sensitivity", "plant faults, as `nox -s sensitivity` does"),
     }
     _constants(group, "task", tasks)

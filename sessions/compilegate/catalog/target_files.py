@@ -50,9 +50,8 @@ def read_upstream_targets(path: Path) -> list[UpstreamTarget]:
 def _positional(cells: list[str], where: str) -> UpstreamTarget:
     try:
         if len(cells) == 4:
-            return UpstreamTarget(
-                cells[0], cells[1], *(float(each.replace(",", ".")) for each in cells[2:])
-            )  # type: ignore[arg-type]
+            count, margin = (float(each.replace(",", ".")) for each in cells[2:])
+            return UpstreamTarget(cells[0], cells[1], count, margin)
         if len(cells) == 5:  # before mid-2024 there was no backend
             cells.insert(1, "inductor")
         name, backend, dtype, shape, wrapper, target = cells

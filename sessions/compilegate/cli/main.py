@@ -10,7 +10,7 @@ from ..catalog.options import Parser
 from ..support.commands import interruptible
 from ..support.console import notice
 from ..support.errors import UsageError, explain
-from . import gating, running
+from . import changing, gating, reporting, running, starting
 
 _EXAMPLES = """\
 examples:
@@ -24,11 +24,12 @@ exit status: 0 green or partial, 1 a regression, 2 unusable input, 130 interrupt
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="compilegate", description="Guard torch.compile.", epilog=_EXAMPLES)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (running, gating):
+    for group in (starting, running, gating, reporting, changing):
         group.add_commands(commands)
     try:
         with interruptible():
-            options = vars(parser.parse_args(arguments))
+            words, rest = _split(sys.argv[1:] if arguments is None else list(arguments))
+            options = {**vars(parser.parse_args(words)), **rest}
             del options["command"]
             return int(options.pop("handler")(**options))
     except BrokenPipeError:  # the reader has gone, as `head` does
@@ -40,3 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         notice("interrupted; finished rows are kept, and the results cannot pass")
         return 130
+
+
+def _split(words: list[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """For the commands that pass arguments on, set apart what follows ``--``."""
+    if "--" not in words or words[0] not in ("compare", "bisect", "submit"):
+        return words, {}
+    cut = words.index("--")
+    return words[:cut], {"rest": words[cut + 1 :]}

@@ -43,6 +43,7 @@ class Environment:
     python_version: str
     versions: Mapping[str, str]
     checks: Mapping[str, str]
+    commits: Mapping[str, str]
     key: str = ""
     differences: Mapping[str, str] = field(default_factory=dict)
 
@@ -78,6 +79,7 @@ def pinned(needs: Needs, *, strict: bool) -> Iterator[Environment]:
             inventory["python"],
             inventory["versions"],
             {pin.name: _verify(pin, inventory) for pin in _installed(needs.pins, lock)},
+            _commits(needs.pins, inventory),
             key,
         )
 
@@ -88,6 +90,11 @@ def _installed(pins: PinSet, lock: Lock) -> list[Pin]:
         for pin in pins.packages()
         if not pin.marker or pin.from_source or pin.package in lock.versions()
     ]
+
+
+def _commits(pins: PinSet, inventory: Mapping[str, Any]) -> dict[str, str]:
+    recorded = inventory["commits"]
+    return {pin.name: recorded[pin.module] for pin in pins.packages() if pin.module in recorded}
 
 
 def _contents(folder: Path) -> list[str]:
@@ -203,7 +210,15 @@ def existing(python: str, pins: PinSet) -> Environment:
     checks.update(
         {name: f"{each}, but pinned at {pins[name].label}" for name, each in differences.items()}
     )
-    return Environment(path, inventory["python"], inventory["versions"], checks, "", differences)
+    return Environment(
+        path,
+        inventory["python"],
+        inventory["versions"],
+        checks,
+        _commits(pins, inventory),
+        "",
+        differences,
+    )
 
 
 def prune(days: float) -> list[Path]:

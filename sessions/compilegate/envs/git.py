@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..support import commands
@@ -22,10 +23,17 @@ class Unreachable(UsageError):
     pass
 
 
-def git(*arguments: str | Path, cwd: Path | None = None, timeout: float | None = None) -> str:
-    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+def git(
+    *arguments: str | Path,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> str:
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES
+    }
     stalls = {"GIT_HTTP_LOW_SPEED_LIMIT": "100", "GIT_HTTP_LOW_SPEED_TIME": "120"}
-    env = {**stalls, **env, "GIT_TERMINAL_PROMPT": "0"}
+    env = {**stalls, **inherited, **(env or {}), "GIT_TERMINAL_PROMPT": "0"}
     return commands.run(["git", *arguments], cwd=cwd, env=env, timeout=timeout).strip()
 
 

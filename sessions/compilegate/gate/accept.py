@@ -69,8 +69,8 @@ def accept(
             _merge(measured, below, top)
             if measured:
                 texts.update({path: redact(text) for path, text in top.texts().items()})
-                lines = (before.splitlines(), top.table().splitlines())
-                diff += difflib.unified_diff(*lines, *[shown(top.path)] * 2, n=0, lineterm="")
+                old, new, name = before.splitlines(), top.table().splitlines(), shown(top.path)
+                diff += difflib.unified_diff(old, new, name, name, n=0, lineterm="")
         if write and not refused:
             write_together(texts)
     return Acceptance("\n".join(diff), tuple(refused))

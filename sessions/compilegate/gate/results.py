@@ -36,6 +36,7 @@ class Place:
     pins: str = ""
     replay: tuple[str, ...] = ()
     adapted: str = ""
+    named_models: bool = False
 
     @property
     def session(self) -> str:
@@ -65,6 +66,7 @@ class Results:
     budgets: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     pin_set: str = "default"
     pins: Mapping[str, str] = field(default_factory=dict)
+    commits: Mapping[str, str] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     hardware: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
@@ -177,15 +179,15 @@ def _parse(document: Mapping[str, Any]) -> Results:
     return Results(**{**known, **parts})
 
 
-def find_results(paths: Iterable[Path]) -> dict[Path, Results]:
+def find_results(paths: Iterable[Path], *, may_be_empty: bool = False) -> dict[Path, Results]:
     """Every run under the given files and folders, by the path of its CSV."""
     found = {}
     for path in paths:
-        if not path.exists():
+        if not (path.exists() or may_be_empty):
             raise UsageError(f"{shown(path)} does not exist. Name a results file or folder.")
         candidates = sorted(path.rglob("*.json")) if path.is_dir() else [sidecar(path)]
         here = {each.resolve().with_suffix(".csv"): read_results(each) for each in candidates}
-        if not any(here.values()):
+        if not (any(here.values()) or may_be_empty):
             raise UsageError(
                 f"{shown(path)} holds no compilegate results. "
                 "Keep each CSV together with the JSON file of the same name."

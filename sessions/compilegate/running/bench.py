@@ -113,6 +113,7 @@ def blank_results(
             **setting.env.checks,
             **{name: f"checkout of {each}" for name, each in checkouts.items()},
         },
+        commits=setting.env.commits,
         versions={"python": setting.env.python_version, **setting.env.versions, **checkouts},
         hardware=machine.describe(settings.device),
         strict=setting.strict,
@@ -133,7 +134,7 @@ def _job(
     environ: Mapping[str, str],
 ) -> Job:
     # These go last on the worker's path, so that they can add modules but shadow no pinned one.
-    own = [project.root, Path.cwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    own = [str(project.root), os.getcwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     cold = options.ci or options.cold_start_latency
     return Job(
         options.settings(),

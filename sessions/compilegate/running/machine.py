@@ -25,9 +25,12 @@ def _output(*command: str) -> str:
         return ""
 
 
+def compiler_command() -> str:
+    return os.environ.get("CXX") or ("clang++" if platform.system() == "Darwin" else "g++")
+
+
 def compiler() -> str:
-    default = "clang++" if platform.system() == "Darwin" else "g++"
-    return _output(os.environ.get("CXX") or default, "--version").partition("\n")[0]
+    return _output(compiler_command(), "--version").partition("\n")[0]
 
 
 def describe(device: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -69,7 +70,7 @@ def run_session(
         raise UsageError(
             "a session names its own files. Use --output-directory instead of --output."
         )
-    folder = folder or _results_folder(project, given) / config.session(shard)
+    folder = folder or results_folder(project, given) / config.session(shard)
     _clear(folder, config.session(shard))
     if "pins" in given or "python" in given or not config.pin_sets:
         return _run_once(project, config, shard, given, folder)
@@ -93,12 +94,20 @@ def install(project: Project, config: Config, shard: int, given: Mapping[str, An
                 pass
 
 
-def _results_folder(project: Project, given: Mapping[str, Any]) -> Path:
+def results_folder(project: Project, given: Mapping[str, Any]) -> Path:
     if given.get("output_directory"):
         return Path(given["output_directory"])
     if not (project.results.parent / ".gitignore").exists():
         write_text(project.results.parent / ".gitignore", "*\n")
     return project.results
+
+
+def scratch_folder(project: Project, given: Mapping[str, Any], purpose: str) -> Path:
+    """A new folder, not among the results, where `report` and `accept` would take its runs in."""
+    parent = results_folder(project, given)
+    parent = parent if given.get("output_directory") else parent.parent
+    parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{purpose}-", dir=parent)).absolute()
 
 
 def _clear(folder: Path, session: str) -> None:
@@ -198,6 +207,7 @@ def _place(
         shown(Path(planned.options.pins)) if planned.options.pins else "",
         ("nox", "-s", session, "--", *spell(flags)),
         adapted,
+        named_models="only" in given,
     )
 
 
@@ -213,7 +223,7 @@ def run_alone(project: Project, suite_name: str, given: Mapping[str, Any]) -> di
     if options.output_directory:
         csv = Path(options.output_directory, output)
     else:
-        csv = output if options.output else _results_folder(project, given) / "bench" / output
+        csv = output if options.output else results_folder(project, given) / "bench" / output
     run = Run(output.name, (), suite=suite.name)
     planned = plan_bench(suite, run, {"device": "cpu", **given})
     with locked(f"out-{digest(csv.resolve())}", f"another run that writes {csv}"):

@@ -1,0 +1,28 @@
+"""Ask torch's compiler bisector which part of Inductor makes a model fail."""
+
+from __future__ import annotations
+
+from ..compiling import Compiled
+from ..judging.judge import Judge
+from ..judging.trial import Trial
+from ..protocol import Record, Status
+from . import accuracy
+
+
+def run(trial: Trial) -> Record:
+    try:
+        from torch._inductor.compiler_bisector import CompilerBisector
+    except ImportError:
+        return Record(trial.model.name, Status.FAIL_TO_RUN, "this torch has no compiler bisector")
+    judge = Judge(trial)
+
+    def passes() -> bool:
+        record = accuracy.check(trial, judge, Compiled(trial), trial.fresh_module())
+        return record.status is Status.PASS
+
+    found = CompilerBisector.do_bisect(passes)
+    parts = vars(found).items() if found else ()
+    located = ", ".join(f"{name}: {value}" for name, value in parts if value is not None)
+    return Record(
+        trial.model.name, Status.FAIL_ACCURACY, located, measurements={"located": located}
+    )

@@ -1,0 +1,1 @@
+"""What a change of pins does: comparing, bisecting, triaging and bumping."""

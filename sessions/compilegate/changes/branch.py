@@ -1,0 +1,91 @@
+"""The branch of a bump, made without touching the work tree or the index."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..envs.git import git
+from ..support.commands import CommandFailed
+from ..support.errors import UsageError
+
+_TRAILER = "Bumped-by: compilegate"
+
+
+@dataclass(frozen=True)
+class Branch:
+    root: Path
+    name: str
+
+    def require_ready(self, *folders: Path) -> None:
+        """Checked before the comparison, which may take hours."""
+        try:
+            self._git("rev-parse", "--verify", "HEAD")
+        except CommandFailed:
+            raise UsageError(
+                "a bump makes a branch, so it needs a git repository with a commit."
+            ) from None
+        if changed := self._git("status", "--porcelain", "--", *folders):
+            raise UsageError(f"a bump starts from what is committed. Commit or stash:\n{changed}")
+        if (
+            f"branch refs/heads/{self.name}"
+            in self._git("worktree", "list", "--porcelain").splitlines()
+        ):
+            raise UsageError(
+                f"{self.name} is checked out. Switch to the branch that it should start from."
+            )
+        if tip := self._git("for-each-ref", "--format=%(objectname)", f"refs/heads/{self.name}"):
+            self._require_ours(tip)
+
+    def commit(self, files: Mapping[Path, Path], subject: str, body: str) -> str:
+        """``files`` maps a place in the repository to its new contents.
+
+        The dates are the parent's, so that the same bump gives the same commit on any day.
+        """
+        top = Path(self._git("rev-parse", "--show-toplevel"))
+        date = self._git("show", "--no-patch", "--format=%cI", "HEAD")
+        with tempfile.TemporaryDirectory() as scratch:
+            env = {
+                "GIT_INDEX_FILE": f"{scratch}/index",
+                "GIT_AUTHOR_DATE": date,
+                "GIT_COMMITTER_DATE": date,
+            }
+            git("read-tree", "HEAD", cwd=top, env=env)
+            for place, source in files.items():
+                entry = f"100644,{self._git('hash-object', '-w', source)},{place.resolve().relative_to(top)}"
+                git("update-index", "--add", "--cacheinfo", entry, cwd=top, env=env)
+            tree = git("write-tree", cwd=top, env=env)
+            message = ["-m", subject, "-m", body, "-m", _TRAILER]
+            commit = git(
+                *self._identity(), "commit-tree", tree, "-p", "HEAD", *message, cwd=top, env=env
+            )
+        self._git("update-ref", f"refs/heads/{self.name}", commit)
+        return commit
+
+    def push(self, remote: str) -> None:
+        ref = f"refs/heads/{self.name}"
+        tip = self._git("ls-remote", "--", remote, ref).partition("\t")[0]
+        if tip:
+            self._git("fetch", "--quiet", "--", remote, ref)
+            self._require_ours(tip)
+        self._git(
+            "push", "--quiet", f"--force-with-lease={ref}:{tip}", "--", remote, f"{ref}:{ref}"
+        )
+
+    def _require_ours(self, tip: str) -> None:
+        if _TRAILER not in self._git("show", "--no-patch", "--format=%B", tip).splitlines():
+            raise UsageError(
+                f"someone has added commits to {self.name}. Merge or delete that branch first."
+            )
+
+    def _identity(self) -> list[str]:
+        with suppress(CommandFailed):
+            self._git("var", "GIT_COMMITTER_IDENT")
+            return []
+        return ["-c", "user.name=compilegate", "-c", "user.email=compilegate@localhost"]
+
+    def _git(self, *arguments: str | Path) -> str:
+        return git(*arguments, cwd=self.root)

@@ -1,0 +1,180 @@
+"""Running a workload under two pin sets, and finding the pin behind each regression."""
+
+from __future__ import annotations
+
+import io
+import tarfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compilegate_runner.protocol import Record, Status
+
+from ..envs.git import git
+from ..envs.locks import Lock
+from ..envs.pins import Pin
+from ..gate.outcomes import Outcome
+from ..gate.rules import Context, break_signature, judge
+from ..gate.speed import Speed
+from ..gate.verdict import Kind
+from ..support.commands import CommandFailed
+from ..support.console import notice, one_line
+from ..support.errors import UsageError
+from .workload import Case, Measured, Workload
+
+_SLOWER = 0.95
+
+
+@dataclass(frozen=True)
+class Change:
+    case: Case
+    text: str
+    replay: str = ""
+    blame: str = ""
+
+
+@dataclass
+class Comparison:
+    moved: Mapping[str, tuple[str, str]]
+    packages: Mapping[str, tuple[str, str]]
+    new: Measured
+    regressions: list[Change] = field(default_factory=list)
+    fixes: list[Change] = field(default_factory=list)
+    graph_breaks: list[Change] = field(default_factory=list)
+    still_failing: list[Change] = field(default_factory=list)
+
+
+def stage_side(workload: Workload, name: str, side: str) -> Path:
+    """``side`` is a folder of pins, or a git ref whose ``pins`` folder is meant."""
+    if Path(side).is_dir():
+        return workload.stage(name, Path(side))
+    root, archive = workload.project.root, workload.folder / f"{name}.tar"
+    try:
+        commit = git("rev-parse", "--verify", "--end-of-options", f"{side}^{{commit}}", cwd=root)
+    except CommandFailed:
+        raise UsageError(f"{side!r} is neither a folder of pins nor a git ref. Name one.") from None
+    folder = workload.stage(name, None)
+    if git("ls-tree", commit, "pins", cwd=root):
+        git("archive", f"--output={archive}", commit, "pins", cwd=root)
+        with tarfile.open(fileobj=io.BytesIO(archive.read_bytes())) as tar:
+            tar.extractall(folder.parent, filter="data")
+        archive.unlink()
+    return folder
+
+
+def regression(before: Record, after: Record) -> str:
+    """What got worse; empty if nothing did. A model that failed before cannot regress."""
+    if before.status is not Status.PASS:
+        return ""
+    if after.status is not Status.PASS:
+        return f"{after.status}: {after.cause}"
+    context = Context({after.name: after}, {after.name: list(map(break_signature, before.breaks))})
+    finding = judge(after.name, Outcome.of(after), Outcome.of(before), context)
+    old, new = Speed.of(before), Speed.of(after)
+    if old and new and new.high < _SLOWER * old.low:
+        return f"the speedup fell from {old.speedup:.3f} to {new.speedup:.3f}"
+    return "; ".join(finding.details) if finding.kind is Kind.FAILED else ""
+
+
+def record_of(measured: Measured, case: Case) -> Record:
+    record = measured[case].records[case.model]
+    if record.status is Status.INFRA_ERROR:
+        raise UsageError(f"{case} says nothing about the pins: {record.cause}")
+    return record
+
+
+def compare(workload: Workload, old: Path, new: Path) -> Comparison:
+    pins = workload.pins(old), workload.pins(new)
+    moved = _differences(*({name: pin.label for name, pin in each.items()} for each in pins))
+    packages = _differences(_versions(workload.lock(old)), _versions(workload.lock(new)))
+    before, after = workload.run(old), workload.run(new)
+    if before.keys() != after.keys():
+        raise UsageError(
+            "the two sides planned different runs. Pass --device, so that neither adapts."
+        )
+    comparison = Comparison(moved, packages, after)
+    worse = {
+        case: text
+        for case in after
+        if (text := regression(record_of(before, case), record_of(after, case)))
+    }
+    blame = _blame(workload, old, pins[1], moved, {case: before[case] for case in worse})
+    for case in after:
+        was, now = record_of(before, case), record_of(after, case)
+        if case in worse:
+            comparison.regressions.append(
+                Change(case, worse[case], after[case].replay(case.model), blame[case])
+            )
+        elif was.status is not Status.PASS and now.status is Status.PASS:
+            comparison.fixes.append(Change(case, f"it was {was.status}, and passes"))
+        elif now.status is not Status.PASS:
+            comparison.still_failing.append(
+                Change(case, f"it was {was.status}, and is {now.status}")
+            )
+        counts = [
+            each.counters.get("graph_breaks") for each in (was, now) if each.status is Status.PASS
+        ]
+        if len(set(counts)) == 2:
+            comparison.graph_breaks.append(Change(case, f"from {counts[0]} to {counts[1]}"))
+    return comparison
+
+
+def _versions(locks: Mapping[str, Lock]) -> dict[str, str]:
+    found: dict[str, set[str]] = {}
+    for lock in locks.values():
+        for package, version in lock.versions().items():
+            found.setdefault(package, set()).add(version)
+    return {package: " and ".join(sorted(each)) for package, each in found.items()}
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    pairs = {name: (old.get(name, "none"), new.get(name, "none")) for name in sorted({*old, *new})}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _blame(
+    workload: Workload,
+    old: Path,
+    new: Mapping[str, Pin],
+    moved: Mapping[str, object],
+    before: Measured,
+) -> dict[Case, str]:
+    groups: dict[str, list[Pin]] = {}
+    for pin in (new[name] for name in moved if name in new):
+        groups.setdefault(
+            "torch" if pin.follows_torch and "torch" in moved else pin.name, []
+        ).append(pin)
+    if len(groups) < 2 or not before:
+        alone = f"guilty pin: {next(iter(groups), '')} (no other moved)"
+        return dict.fromkeys(
+            before, alone if groups else "no pin moved: see the locks, or suspect a flaky model"
+        )
+    swaps = dict(_swaps(workload, old, groups, before))
+    untried = [name for name in groups if name not in swaps]
+    caveat = f"; {', '.join(untried)} cannot be installed alone" if untried else ""
+    verdicts = {}
+    for case in before:
+        guilty = [
+            name
+            for name, after in swaps.items()
+            if regression(record_of(before, case), record_of(after, case))
+        ]
+        if len(guilty) == 1:
+            verdicts[case] = f"guilty pin: {guilty[0]} (it regresses with that alone){caveat}"
+        else:
+            found = (
+                f"each of {', '.join(guilty)} causes it" if guilty else "no single pin causes it"
+            )
+            verdicts[case] = f"ambiguous: {found}{caveat}"
+    return verdicts
+
+
+def _swaps(
+    workload: Workload, old: Path, groups: Mapping[str, list[Pin]], regressed: Measured
+) -> Iterator[tuple[str, Measured]]:
+    for name, pins in groups.items():
+        notice(f"running the regressed models with only {name} moved")
+        try:
+            yield name, workload.run(workload.stage(f"only-{name}", old, pins), regressed)
+        except UsageError as error:
+            notice(f"{name} cannot be moved alone: {one_line(str(error))[:300]}")

@@ -1,0 +1,121 @@
+"""Taking one failing model down the ladder of backends, and writing up what was found."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from compilegate_runner.protocol import Record, Status
+
+from ..catalog.project import Project
+from ..catalog.suites import Entry
+from ..gate.results import Results
+from ..reports.text import code, markdown_table
+from ..running.session import run_alone
+from ..support.console import redact
+from ..support.errors import UsageError
+from ..support.files import read_text, write_text
+
+_LADDER = (
+    ("eager", "dynamo, which captures the graph"),
+    ("aot_eager", "AOTAutograd, which functionalises and differentiates it"),
+    ("inductor", "Inductor, which generates its code"),
+)
+_MODEL_FAULTS = (
+    *(Status.EAGER_FAIL_TO_RUN, Status.MODEL_FAIL_TO_LOAD, Status.EAGER_1ST_RUN_FAIL),
+    *(Status.EAGER_TWO_RUNS_DIFFER, Status.NO_SIGNAL, Status.NOT_RUN, Status.INFRA_ERROR),
+)
+
+
+def triage(
+    project: Project, suite: str, given: Mapping[str, Any], folder: Path
+) -> tuple[str, bool]:
+    """The report, which is also written to ``folder``, and whether anything failed."""
+    if len(given.get("only", ())) != 1:
+        raise UsageError("triage takes one model. Pass --only once.")
+
+    def run(label: str, **flags: Any) -> tuple[Results, Record]:
+        files = {"output_directory": str(folder), "output": f"{label}.csv", "cache": False}
+        (results,) = run_alone(project, suite, {**given, **flags, **files}).values()
+        return results, results.models[0]
+
+    own = given.get("backend", "inductor")
+    ladder = [*_LADDER, *([] if own in dict(_LADDER) else [(own, f"the {own} backend")])]
+    rows: list[list[object]] = [["backend", "status", "cause"]]
+    for rung, (backend, stage) in enumerate(ladder):
+        results, record = run(f"rung-{rung}", backend=backend)
+        rows.append([backend, record.status, record.cause])
+        if record.status is not Status.PASS:
+            stage = (
+                "the model itself, before any compiler" if record.status in _MODEL_FAULTS else stage
+            )
+            break
+    else:
+        return f"# {code(record.name)} passes with every backend\n\n{markdown_table(rows)}\n", False
+    located = "It was not run: it needs a failure of Inductor that leaves its process alive."
+    if backend == "inductor" and record.status in (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN):
+        _, found = run("bisector", backend=backend, task="bisection")
+        located = code(
+            found.measurements.get("located") or f"it gave no answer: {found.status} {found.cause}"
+        )
+    log = "\n".join(read_text(folder / record.log, 10**8).splitlines()[-40:]).replace("````", "'''")
+    entry = project.suite(suite).find(given["only"][0])
+    machine = [
+        [name, value] for name, value in {**results.pins, **results.hardware}.items() if value
+    ]
+    parts = [
+        f"# {code(record.name)}: {record.status} with {code(backend)} on {results.scope.device}",
+        f"The first stage to fail is {stage}.",
+        markdown_table(rows),
+        f"## torch's compiler bisector\n\n{located}",
+        f"## Reproducer\n\n````sh\n{results.replay(record.name)}\n````",
+        *_script(entry, results, folder),
+        *([f"## Log\n\n````\n{log}\n````"] if log else []),
+        f"## Versions\n\n{markdown_table([['part', 'version'], *machine])}",
+    ]
+    report = redact("\n\n".join(parts)) + "\n"
+    write_text(folder / "report.md", report)
+    return report, True
+
+
+def _script(entry: Entry, results: Results, folder: Path) -> list[str]:
+    """For a factory in a file, a script that needs nothing but torch and that file."""
+    place, _, name = entry.model.target.rpartition(":")
+    settings = results.settings
+    plain = settings["dtype"] == "float32" and settings["backend"] in dict(_LADDER)
+    if entry.model.source != "factory" or not place.endswith(".py") or not plain:
+        return []
+    training, device = settings["mode"] == "training", settings["device"]
+    options = f"backend={settings['backend']!r}" + (", dynamic=True" if settings["dynamic"] else "")
+    lines = [
+        "import copy, runpy, torch",
+        "from torch.utils._pytree import tree_leaves, tree_map_only",
+        "",
+        f"torch.set_num_threads({settings['threads']})",
+        f"torch.manual_seed({results.seed})",
+        f"torch._inductor.config.freezing = {settings['freezing']}",
+        f"module, inputs = runpy.run_path({Path(place).name!r})[{name!r}]()",
+        f"inputs = tree_map_only(torch.Tensor, lambda each: each.to({device!r}), inputs)",
+        "args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})",
+        "results = []",
+        f"for wrap in (lambda model: model, lambda model: torch.compile(model, {options})):",
+        f"    model = copy.deepcopy(module).to({device!r}).train({training})",
+        f"    with torch.set_grad_enabled({training}):",
+        "        outputs = tree_leaves(wrap(model)(*copy.deepcopy(args), **copy.deepcopy(kwargs)))",
+        *(
+            ["    sum(each.square().sum() for each in outputs if each.requires_grad).backward()"]
+            * training
+        ),
+        "    results.append([outputs, [each.grad for each in model.parameters()]])",
+        "torch.testing.assert_close(results[1], results[0])",
+    ]
+    script = (
+        "\n".join(lines).replace("runpy, torch\n", "runpy, torch, torch._inductor.config\n") + "\n"
+    )
+    write_text(folder / "reproduce.py", script)
+    write_text(folder / Path(place).name, read_text(Path(place)))
+    variables = f"ATEN_CPU_CAPABILITY={settings['isa']} " if settings["isa"] else ""
+    how = f"With torch alone, beside {code(Path(place).name)}: {code(variables + shlex.join(['python', 'reproduce.py']))}"
+    return [how, f"````python\n{script}````"]

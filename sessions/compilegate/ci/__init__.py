@@ -1,0 +1,1 @@
+"""Running on other machines: the CI matrix, GitHub and Slurm."""

@@ -1,0 +1,74 @@
+"""Subcommands that find out what broke a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..catalog.options import add_run_flags
+from ..catalog.project import load_project
+from ..changes import describe
+from ..changes.bisect import bisect as bisect_pin
+from ..changes.compare import compare as compare_pins
+from ..changes.compare import stage_side
+from ..changes.triage import triage as triage_model
+from ..changes.workload import parse_workload
+from ..running.session import scratch_folder
+from ..support.console import notice, redact, say
+from ..support.files import write_text
+from .command import command
+
+
+def add_commands(commands: Any) -> None:
+    examples = (
+        "main HEAD -- cpu_inductor_timm-1",
+        "old-pins new-pins -- custom --only models.py:tiny",
+    )
+    add = command(commands, "compare", compare, *examples).add_argument
+    add("old", help="a folder of pins, or a git ref")
+    add("new", help="likewise")
+    add("--markdown", type=Path, metavar="FILE", help="also write the comparison as Markdown")
+
+    example = "torch --good 2.13.0 --bad 2.14.1 -- custom --only models.py:tiny"
+    add = command(commands, "bisect", bisect, example).add_argument
+    add("pin", help="such as torch or timm")
+    add("--good", default="", help="a release or commit that passes (default: the pin)")
+    add("--bad", default="", help="one that fails (default: the pin)")
+
+    parser = command(commands, "triage", triage, "timm --only mobilenetv2_100 --training")
+    parser.add_argument("suite", help="the model's suite")
+    add_run_flags(parser, session=False)
+
+
+def compare(old: str, new: str, markdown: Path | None, rest: Sequence[str] = ()) -> int:
+    """Run under two pin sets, list what changed, and name the guilty pin.
+
+    After --, give a suite with bench flags, or sessions with theirs.
+    """
+    workload = parse_workload(load_project(), rest, "compare")
+    comparison = compare_pins(
+        workload, stage_side(workload, "old", old), stage_side(workload, "new", new)
+    )
+    if markdown:
+        write_text(markdown, redact(describe.as_markdown(comparison)))
+    say(describe.as_terminal(comparison))
+    return int(bool(comparison.regressions))
+
+
+def bisect(pin: str, good: str, bad: str, rest: Sequence[str] = ()) -> int:
+    """Find a pin's first bad release or commit.
+
+    After --, say what to run, as for compare. Exits 1 if several candidates remain.
+    """
+    return bisect_pin(parse_workload(load_project(), rest, "bisect"), pin, good, bad)
+
+
+def triage(suite: str, **given: Any) -> int:
+    """Find the stage of the compiler at which one model fails, and write a report to file."""
+    project = load_project()
+    folder = scratch_folder(project, given, "triage")
+    report, failed = triage_model(project, suite, given, folder)
+    say(report)
+    notice(f"the files are in {folder}")
+    return int(failed)

@@ -1,0 +1,166 @@
+"""Subcommands for CI: the matrix, the report, and Slurm."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..catalog.configs import find_session
+from ..catalog.options import at_least, parse_flags
+from ..catalog.project import load_project
+from ..ci import matrix as matrices
+from ..ci.github import GitHub, fitted
+from ..ci.slurm import run_on_slurm
+from ..gate.results import find_results
+from ..reports import page, text
+from ..reports.merge import Report, Shard, merge
+from ..running.session import scratch_folder
+from ..support.console import notice, redact, say
+from ..support.errors import UsageError
+from ..support.files import file_name, read_json, write_text
+from .command import command
+
+_MOST_SUMMARY_BYTES = 1_000_000  # GitHub's limit is 1 MiB
+
+
+def add_commands(commands: Any) -> None:
+    add = command(
+        commands, "matrix", matrix, "pull", "periodic --selected inductor_timm"
+    ).add_argument
+    add("workflows", nargs="+", metavar="WORKFLOW", help="pull, periodic, nightly, or your own")
+    add("--label", action="append", default=[], help="test-config/<name> keeps that config")
+    add(
+        "--event",
+        type=Path,
+        metavar="JSON",
+        help="take labels from GitHub's event, or its ciflow tag",
+    )
+    add(
+        "--selected",
+        "--selected-test-configs",
+        default="",
+        metavar="A,B",
+        help="keep these configs",
+    )
+
+    add = command(
+        commands, "report", report, "results/ --base main/ --html report.html"
+    ).add_argument
+    add("results", nargs="+", type=Path, help="results files, or folders of them")
+    add("--base", nargs="+", type=Path, default=[], help="the results of the base commit")
+    add(
+        "--matrix", default="", metavar="JSON", help="what `matrix` printed: each job must be there"
+    )
+    for name in ("markdown", "junit", "json", "html"):
+        add(f"--{name}", dest=f"{name}_file", type=Path, metavar="FILE", help=f"also write {name}")
+    add("--summary", action="store_true", help="append to GitHub's job summary")
+    add(
+        "--comment",
+        type=at_least(1),
+        metavar="PR",
+        help="create or update the pull request's comment",
+    )
+
+    add = command(commands, "submit", submit, "inductor_timm --gpus 1 -- --inference").add_argument
+    add("sessions", nargs="+", metavar="SESSION", help="sessions or configs; their flags follow --")
+    add("--partition", help="Slurm's partition")
+    add("--minutes", type=at_least(1), default=240, help="for each job (240)")
+    add("--cpus", type=at_least(1), default=2, help="for each job (2)")
+    add("--gpus", type=at_least(1), help="for each job")
+    add("--memory", help="for each job, such as 32G")
+
+
+def matrix(workflows: list[str], label: list[str], event: Path | None, selected: str) -> int:
+    """Print a workflow's jobs, as the JSON of a GitHub Actions matrix."""
+    payload = read_json(event) if event else {}
+    labels = [*label, *(each["name"] for each in payload.get("pull_request", {}).get("labels", ()))]
+    if number := matrices.pull_request_of(payload.get("ref") or ""):
+        labels += GitHub().labels(number)
+    say(json.dumps({"include": matrices.matrix(load_project(), workflows, labels, selected)}))
+    return 0
+
+
+def report(
+    results: list[Path],
+    base: list[Path],
+    matrix: str,
+    summary: bool,
+    comment: int | None,
+    **files: Path | None,
+) -> int:
+    """Merge the results of all shards into one report. A missing shard fails it."""
+    planned = _planned(matrix)
+    merged = merge(find_results(results, may_be_empty=bool(planned)), find_results(base), planned)
+    writers = {
+        "markdown": text.as_markdown,
+        "junit": text.as_junit,
+        "json": text.as_document,
+        "html": page.as_html,
+    }
+    for name, write in writers.items():
+        if path := files[f"{name}_file"]:
+            write_text(path, redact(write(merged)))
+    status = _conclude(merged)
+    if summary:
+        if not os.environ.get("GITHUB_STEP_SUMMARY"):
+            raise UsageError("--summary needs GITHUB_STEP_SUMMARY. Outside GitHub, use --markdown.")
+        with Path(os.environ["GITHUB_STEP_SUMMARY"]).open("a", encoding="utf-8") as file:
+            file.write(fitted(text.as_markdown(merged), _MOST_SUMMARY_BYTES))
+    if comment:
+        marker = (
+            f"<!-- compilegate report: {file_name(os.environ.get('GITHUB_WORKFLOW', 'local'))} -->"
+        )
+        notice(GitHub().set_comment(comment, marker, text.as_markdown(merged)))
+    return status
+
+
+def _planned(matrix: str) -> list[Shard]:
+    try:
+        rows = json.loads(matrix)["include"] if matrix else []
+        return [Shard(row["config"], row["shard"], row.get("pins", "")) for row in rows]
+    except (ValueError, KeyError, TypeError):
+        raise UsageError("--matrix takes the JSON that `compilegate matrix` prints.") from None
+
+
+def _conclude(merged: Report) -> int:
+    say(text.as_terminal(merged))
+    return int(merged.word == "red")
+
+
+def submit(
+    sessions: list[str],
+    partition: str | None,
+    minutes: int,
+    cpus: int,
+    gpus: int | None,
+    memory: str | None,
+    rest: Sequence[str] = (),
+) -> int:
+    """Run shards as Slurm jobs, and gather one report. A lost job is a missing shard."""
+    project, given = load_project(), parse_flags(rest)
+    found = (each for name in sessions for each in find_session(name, project.configs))
+    shards = list({config.session(shard): (config, shard) for config, shard in found}.values())
+    folder = scratch_folder(project, given, "slurm")
+    asked = {
+        "partition": partition,
+        "time": minutes,
+        "cpus_per_task": cpus,
+        "gpus_per_node": gpus,
+        "mem": memory,
+    }
+    run_on_slurm(
+        shards, project.root, rest, folder, {key: value for key, value in asked.items() if value}
+    )
+    own_pins = given.keys() & {"pins", "python"}
+    planned = [
+        Shard(config.name, shard, pins)
+        for config, shard in shards
+        for pins in (() if own_pins else config.pin_sets) or ("",)
+    ]
+    merged = merge(find_results([folder], may_be_empty=True), planned=planned)
+    write_text(folder / "report.html", redact(page.as_html(merged)))
+    notice(f"the results and report.html are in {folder}")
+    return _conclude(merged)

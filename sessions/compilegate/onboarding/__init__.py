@@ -1,0 +1,1 @@
+"""Helping a new user: `init` and `doctor`."""

@@ -1,0 +1,67 @@
+"""The files that ``compilegate init`` writes."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from ..catalog.project import DATA
+from ..support.files import read_text, write_text
+from ..support.tables import read_toml
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_REGISTER = "import compilegate\n\ncompilegate.register()\n"
+
+
+def scaffold(root: Path) -> Iterator[str]:
+    """Write what is missing, and say what happened to each file."""
+    pyproject = root / "pyproject.toml"
+    configured = pyproject.exists() and "compilegate" in read_toml(pyproject).get("tool", {})
+    workflow = (
+        (_TEMPLATES / "workflow.yml").read_text().replace("COMPILEGATE_SOURCE", _own_source())
+    )
+    files = {
+        "noxfile.py": _REGISTER,
+        "pins/torch.txt": read_text(DATA / "pins" / "torch.txt"),
+        ".github/workflows/compilegate.yml": workflow,
+    }
+    if not configured:
+        files["compilegate_models.py"] = (_TEMPLATES / "models.py").read_text()
+    for name, text in files.items():
+        if (root / name).exists() or (root / name).is_symlink():
+            yield f"kept {name}"
+        else:
+            write_text(root / name, text)
+            yield f"wrote {name}"
+    if configured:
+        yield "kept pyproject.toml"
+    else:
+        _append(pyproject, (_TEMPLATES / "table.toml").read_text())
+        yield "added [tool.compilegate] to pyproject.toml"
+    if not re.search(r"\bcompilegate\b", read_text(root / "noxfile.py")):
+        yield f"\nAdd this to noxfile.py:\n\n{_REGISTER}"
+    first = "nox -l" if configured else "nox -s aot_eager_mine-1"
+    yield f"\nNext: run `{first}` and `compilegate lock`, and commit pins/ with its locks."
+
+
+def _append(path: Path, text: str) -> None:
+    """Every byte that was there stays, line endings included."""
+    before = path.read_bytes().decode() if path.exists() else ""
+    newline = "\r\n" if "\r\n" in before else "\n"
+    write_text(path.resolve(), before + (("\n" if before else "") + text).replace("\n", newline))
+
+
+def _own_source() -> str:
+    """Where CI should install compilegate from: the git commit that this copy came from, if any."""
+    try:
+        origin = json.loads(
+            metadata.distribution("compilegate").read_text("direct_url.json") or "{}"
+        )
+    except metadata.PackageNotFoundError:
+        origin = {}
+    if "vcs_info" in origin and re.fullmatch(r"https://[\w./-]+", origin["url"]):
+        return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return "${{ vars.COMPILEGATE_SOURCE }}"

@@ -1,0 +1,1 @@
+"""One report for all the shards of a run, in five formats."""
