@@ -1,4 +1,4 @@
-"""``python benchmarks/check_csv.py -f results.csv``: upstream's spelling of ``compilegate check``."""
+"""``check_csv.py -f results.csv``: upstream's spelling of ``compilegate check``."""
 
 import sys
 from pathlib import Path

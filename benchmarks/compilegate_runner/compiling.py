@@ -105,7 +105,7 @@ class Compiled:
         counters.clear()
 
     def __call__(self, module: torch.nn.Module, inputs: Inputs) -> Any:
-        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        torch.compiler.cudagraph_mark_step_begin()
         if self._call is not None:
             return self._call(module, inputs)
         exporting = self._backend in EXPORTERS
@@ -134,7 +134,7 @@ class Compiled:
         example = self._trial.fresh_inputs(inputs)
         shapes = None
         if self._trial.dynamic_dims:
-            shapes, tensors = torch.export.ShapesCollection(), example.tensors()  # type: ignore[no-untyped-call]
+            shapes, tensors = torch.export.ShapesCollection(), example.tensors()
             for name, dim in self._trial.dynamic_dims.items():
                 shapes[tensors[name]] = {dim: torch.export.Dim.AUTO}
         strict = self._backend == "export"

@@ -42,7 +42,7 @@ def observed(settings: Settings, precision: torch.dtype) -> dict[str, Any]:
 
 def _cudagraphs_recorded() -> int:
     trees = sys.modules.get("torch._inductor.cudagraph_trees")
-    if trees is None or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if trees is None or not torch.cuda.is_initialized():
         return 0
     manager = trees.get_manager(torch.cuda.current_device(), create_if_none_exists=False)
     return sum(1 + root.num_descendants() for root in manager.get_roots()) if manager else 0

@@ -125,7 +125,7 @@ def _joins_two(node: fx.Node) -> bool:
 def _overwrite(part: Callable[[Tensor], Tensor], value: float) -> Rewrite:
     def rewrite(tensor: Tensor) -> Tensor:
         chosen = torch.zeros(tensor.shape, dtype=torch.bool, device=tensor.device)
-        part(torch.atleast_2d(chosen)).fill_(True)  # type: ignore[no-untyped-call]
+        part(torch.atleast_2d(chosen)).fill_(True)
         return tensor.clone().masked_fill_(chosen, value)
 
     return rewrite

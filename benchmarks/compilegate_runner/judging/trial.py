@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
@@ -76,6 +77,8 @@ class Trial:
             for parameter in module.parameters()
             if type(parameter) is nn.Parameter
         }
+        for parameter in (each for each in module.parameters() if id(each) in memo):
+            vars(memo[id(parameter)]).update(vars(parameter))  # libraries hang their marks there
         memo.update({id(buffer): change(buffer.detach()) for buffer in module.buffers()})
         return copy.deepcopy(module, memo)
 
@@ -162,7 +165,7 @@ class Trial:
         if loss is None:
             return
         seen.losses[prefix + "loss"] = loss.detach().clone()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         for name, gradient in _take_gradients(module, inputs, prefix):
             # Summed over the steps: one copy is kept, and a fault in any step still shows.
             if name in seen.gradients:
@@ -213,7 +216,7 @@ def _project(output: Tensor, index: int) -> Tensor:
     values = values.to(torch.promote_types(values.dtype, torch.float32))
     generator = torch.Generator(values.device).manual_seed(SEED + index)
     direction = torch.randn(len(values), generator=generator, device=values.device)
-    return (values.nan_to_num(0, 0, 0) * direction).sum() / len(values) ** 0.5
+    return (values.nan_to_num(0, 0, 0) * direction).sum() / math.sqrt(len(values))
 
 
 def _take_gradients(module: nn.Module, inputs: Inputs, prefix: str) -> Iterator[tuple[str, Tensor]]:

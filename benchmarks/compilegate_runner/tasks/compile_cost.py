@@ -50,7 +50,7 @@ def _has_hardware_counter() -> bool:
 
 
 def _instructions(work: Callable[[], object]) -> int:
-    counter = torch._C._instruction_counter  # type: ignore[attr-defined]
+    counter = torch._C._instruction_counter
     handle = counter.start()
     if handle < 0:
         return 0

@@ -98,7 +98,7 @@ def _peak_bytes(trial: Trial, step: Callable[[], None]) -> int:
         step()
         return resident + devices.peak_memory(device) - before
     # Resident size moves with the allocator's mood; the allocations themselves do not.
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:  # type: ignore[no-untyped-call]
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         step()
     live = peak = 0
     for event in profile.kineto_results.events():
@@ -112,5 +112,5 @@ def _cudagraph_pool_bytes(record: Record) -> int:
     """A replayed CUDA graph allocates nothing: its activations live in a pool of its own."""
     if not record.effects.get("cudagraphs_recorded"):
         return 0
-    segments = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+    segments = torch.cuda.memory_snapshot()
     return sum(each["total_size"] for each in segments if any(each["segment_pool_id"]))

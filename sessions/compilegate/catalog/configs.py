@@ -88,7 +88,7 @@ def parse_config(
     for key in ("suite", "backend"):
         if key not in row:
             raise UsageError(
-                f"{where}: set `{key}`, or use a name of the form [dynamic_][cpu_]<backend>_<suite> "
+                f"{where}: set `{key}`, or use a name like [dynamic_][cpu_]<backend>_<suite> "
                 "with the backend dynamo_eager, aot_eager, aot_inductor or inductor."
             )
     suite = row.choice("suite", suites)

@@ -49,7 +49,7 @@ def select(suite: Suite, options: Options) -> Selection:
                 f"suite {suite.name} has no models of its own. Pass --only file.py:factory."
             )
         raise UsageError(
-            f"the selection is empty: no model of {suite.name} is left in shard {shard} of {shards}. "
+            f"the selection is empty: {suite.name} has no model left in shard {shard}/{shards}. "
             "Loosen --filter or --exclude, or use fewer shards."
         )
     whole = not (

@@ -55,7 +55,8 @@ class Branch:
             }
             git("read-tree", "HEAD", cwd=top, env=env)
             for place, source in files.items():
-                entry = f"100644,{self._git('hash-object', '-w', source)},{place.resolve().relative_to(top)}"
+                blob = self._git("hash-object", "-w", source)
+                entry = f"100644,{blob},{place.resolve().relative_to(top)}"
                 git("update-index", "--add", "--cacheinfo", entry, cwd=top, env=env)
             tree = git("write-tree", cwd=top, env=env)
             message = ["-m", subject, "-m", body, "-m", _TRAILER]

@@ -54,7 +54,9 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     table = pin_table(project.pin_table, project.pin_layers)
     if options.pin not in table:
         raise unknown("pin", options.pin, table)
-    pins = load_pins(project.pin_table, project.pin_layers, table).pins
+    pins = load_pins(project.pin_table, project.pin_layers, table, required=False).pins
+    if options.pin not in pins:
+        raise UsageError(f"pin {options.pin} has no file to bump. Write pins/{options.pin}.txt.")
     branch = Branch(project.root, f"bump/{options.pin}")
     branch.require_ready(project.root / "pins", project.baselines)
     base = options.base or git("branch", "--show-current", cwd=project.root)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -117,5 +116,6 @@ def _script(entry: Entry, results: Results, folder: Path) -> list[str]:
     write_text(folder / "reproduce.py", script)
     write_text(folder / Path(place).name, read_text(Path(place)))
     variables = f"ATEN_CPU_CAPABILITY={settings['isa']} " if settings["isa"] else ""
-    how = f"With torch alone, beside {code(Path(place).name)}: {code(variables + shlex.join(['python', 'reproduce.py']))}"
+    command = code(f"{variables}python reproduce.py")
+    how = f"With torch alone, beside {code(Path(place).name)}: {command}"
     return [how, f"````python\n{script}````"]

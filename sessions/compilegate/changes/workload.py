@@ -113,7 +113,7 @@ def parse_workload(project: Project, words: Sequence[str], purpose: str) -> Work
         raise UsageError("say what to run after `--`: a suite with bench flags, or sessions.")
     if given.keys() & {"pins", "python", "accept", "accept_failures", "output"}:
         raise UsageError(
-            f"{purpose} chooses its own pins and files. Drop --pins, --python, --accept and --output."
+            f"{purpose} picks its own pins and files. Drop --pins, --python, --accept, --output."
         )
     suites = {
         name: each.name

@@ -68,10 +68,8 @@ def check(
 
 
 def _upstream_shard(actual: list[Path], expected: Path, shard: int, shards: int) -> list[str]:
-    """Upstream's shards are ranges of sorted names, but of a longer list than its baselines hold."""
-    notice(
-        "a model lost at the edge of one of upstream's shards shows only if all are checked together"
-    )
+    """Upstream's shards are ranges of sorted names, of a longer list than its baselines."""
+    notice("to notice a model lost at the edge of a shard, check all the shards together")
     present = [name for path in actual for name in read_outcomes(path)]
     return [
         name

@@ -88,6 +88,14 @@ def lock_for(needs: Needs, installer: Installer, *, strict: bool, upgrade: bool 
     for lock in existing:
         if lock.inputs == inputs and (needs.base or _holds_the_pins(lock, needs.pins)):
             return lock
+    # Another suite may have the same inputs, or at least versions worth starting from.
+    others = [read_lock(path) for each in paths for path in sorted(each.parent.glob("*.txt"))]
+    others = [] if upgrade or existing or needs.base else others
+    others.sort(key=lambda lock: len(set(lock.inputs) ^ set(inputs)))
+    if others and others[0].inputs == inputs and _holds_the_pins(others[0], needs.pins):
+        if not strict:
+            write_text(paths[0], others[0].text())
+        return others[0]
     state = "no longer matches the pins" if paths[0].exists() else "does not exist"
     if strict:
         raise UsageError(
@@ -95,7 +103,7 @@ def lock_for(needs: Needs, installer: Installer, *, strict: bool, upgrade: bool 
             "or pass --no-strict to refresh it now."
         )
     notice(f"refreshing the lock {shown(paths[0])}" + ("" if upgrade else f", which {state}"))
-    preferred = existing[0].packages if existing else ()
+    preferred = next((each.packages for each in (*existing, *others)), ())
     lock = Lock(inputs, tuple(_resolve(needs, installer, preferred)))
     write_text(paths[0], lock.text())
     return lock

@@ -116,7 +116,13 @@ def _parse_row(name: str, row: Row) -> Pin:
     )
 
 
-def load_pins(rows: Mapping[str, object], layers: Sequence[Path], names: Iterable[str]) -> PinSet:
+def load_pins(
+    rows: Mapping[str, object],
+    layers: Sequence[Path],
+    names: Iterable[str],
+    *,
+    required: bool = True,
+) -> PinSet:
     """Read the named pins, each from the last layer that has its file."""
     table = pin_table(rows, layers)
     files: dict[str, Path] = {}
@@ -129,6 +135,8 @@ def load_pins(rows: Mapping[str, object], layers: Sequence[Path], names: Iterabl
     for name in (*names, *(name for name, pin in table.items() if pin.every_suite)):
         if name not in table:
             raise unknown("pin", name, table)
+        if name not in files and not required:
+            continue
         if name not in files:
             raise UsageError(f"pin {name} has no file. Write {shown(layers[-1] / name)}.txt.")
         pins[name] = parse_pin(table[name], read_text(files[name], 64_000), shown(files[name]))

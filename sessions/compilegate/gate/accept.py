@@ -147,14 +147,17 @@ def revise(
     truth = {scope: outcome(rules, scope) for scope in (*measured, *news)}
 
     def holds(candidate: Sequence[Rule]) -> bool:
-        distinct = len({rule.scope for rule in candidate}) == len(candidate)
-        return distinct and all(outcome(candidate, scope) == each for scope, each in truth.items())
+        """A scope whose turn is yet to come may have its old outcome or its new one."""
+        return len({rule.scope for rule in candidate}) == len(candidate) and all(
+            outcome(candidate, scope) in (each, news.get(scope, each))
+            for scope, each in truth.items()
+        )
 
     rules = list(rules)
     for scope, new in sorted(news.items()):
-        if truth[scope] == new:
-            continue
         truth[scope] = new
+        if outcome(rules, scope) == new:
+            continue
         others = [rule for rule in rules if rule.scope != scope]
         options = _generalisations(others, scope, new) if new.status is Status.PASS else ()
         rules = next((each for each in options if holds(each)), [*others, Rule(scope, new)])

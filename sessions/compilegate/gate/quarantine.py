@@ -35,7 +35,7 @@ def quarantined(
                 continue
             if today > expires:
                 notice(
-                    f"the quarantine of {row.text('model')} expired on {expires}: renew or remove it"
+                    f"the quarantine of {row.text('model')} expired on {expires}; renew or drop it"
                 )
             else:
                 excused[row.text("model")] = f"{row.text('reason')} (until {expires})"

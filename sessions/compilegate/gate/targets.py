@@ -75,7 +75,8 @@ def judge_speedup(rounds: Sequence[Sequence[float]], target: Target) -> tuple[Ki
     least = target.value * (1 - target.margin)
     pooled = [ratio for each in rounds for ratio in each]
     low, high = median_interval(pooled)
-    measured = f"speedup {statistics.median(pooled):.3f} (95% in {low:.3f} to {high:.3f}, {len(rounds)} rounds)"
+    noise = f"95% in {low:.3f} to {high:.3f}, rounds: {len(rounds)}"
+    measured = f"speedup {statistics.median(pooled):.3f} ({noise})"
     text = f"{measured}; the target is {target.value:.3f}, and the least allowed {least:.3f}"
     if low >= least:
         return Kind.PASSED, text

@@ -130,5 +130,5 @@ def _repositories(project: Project, suites: list[Suite]) -> Iterator[Check]:
             git.remote_head(remote)
             yield Check("ok", f"repository of {name}", remote)
         except git.Unreachable as error:
-            remedy = "What needs it is not run unless cached. Point git at a mirror with url.<mirror>.insteadOf."
+            remedy = "Unless it is cached, point git at a mirror with url.<mirror>.insteadOf."
             yield Check("warning", f"repository of {name}", f"{error}. {remedy}")

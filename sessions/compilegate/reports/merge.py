@@ -136,7 +136,8 @@ def require_complete(runs: Iterable[Results], role: str) -> None:
             if record.status in (Status.NOT_RUN, Status.UNFINISHED):
                 raise UsageError(
                     f"{_column(run)} is partial, so it cannot serve as {role}: {record.name} is "
-                    f"{record.status} ({record.cause or 'interrupted'}). Run it whole, or select other models."
+                    f"{record.status} ({record.cause or 'interrupted'}). "
+                    "Run it whole, or select other models."
                 )
 
 

@@ -39,7 +39,8 @@ def _cell(value: object, digits: int = 0) -> str:
 def _table(name: str, header: Sequence[object], rows: Iterable[Sequence[str]]) -> str:
     head = "".join(f'<th scope="col"><button>{escape(str(each))}</button></th>' for each in header)
     body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows)
-    return f'<div class="wide"><table id="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    sections = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
+    return f'<div class="wide"><table id="{name}">{sections}</table></div>'
 
 
 def _anchor(report: Report) -> dict[int, str]:
@@ -67,7 +68,8 @@ def _failures(report: Report) -> Iterator[str]:
                 for each in cells
             )
             opened = " open" if cells[0].blocking and len(cells) <= 3 else ""
-            yield f'<details id="{anchors[id(cells[0])]}"{opened}><summary>{summary}</summary>{entries}</details>'
+            yield f'<details id="{anchors[id(cells[0])]}"{opened}>'
+            yield f"<summary>{summary}</summary>{entries}</details>"
 
 
 def _grid(report: Report) -> str:
@@ -84,7 +86,8 @@ def _grid(report: Report) -> str:
         ).lower()
         text = f'<a href="#{anchors[id(cell)]}">{word}</a>' if id(cell) in anchors else word
         rank = order.index(cell.category)
-        return f'<td class="{cell.category.name.lower()}" data-value="{rank}" title="{cell.category}">{text}</td>'
+        style = f'class="{cell.category.name.lower()}" title="{cell.category}"'
+        return f'<td {style} data-value="{rank}">{text}</td>'
 
     ranks = {each.model: order.index(each.category) for each in worst_last}
     models = sorted(ranks, key=lambda model: (ranks[model], model.lower()))
@@ -106,7 +109,8 @@ def _plots(report: Report) -> Iterator[str]:
     ]
     if speeds:
         bars = _bars(sorted(speeds, key=lambda bar: bar[1]), "x", mark=1.0)
-        yield f'<h2>Speedup over eager</h2><p>Lowest first, with 95% intervals.</p><div id="speedup">{bars}</div>'
+        yield "<h2>Speedup over eager</h2><p>Lowest first, with 95% intervals.</p>"
+        yield f'<div id="speedup">{bars}</div>'
     times = [(each, time, time, time) for each in report.cells if (time := _compile_seconds(each))]
     if times:
         bars = _bars(sorted(times, key=lambda bar: -bar[1]), " s")
@@ -120,7 +124,8 @@ def _bars(bars: Sequence[tuple[Cell, float, float, float]], unit: str, mark: flo
     for row, (cell, value, low, high) in enumerate(bars):
         y, label = 22 * row, f"{cell.model} · {cell.column}"
         shapes.append(
-            f'<g><title>{escape(label)}</title><text x="{left - 8}" y="{y + 15}" text-anchor="end">{escape(label[:76])}</text>'
+            f"<g><title>{escape(label)}</title>"
+            f'<text x="{left - 8}" y="{y + 15}" text-anchor="end">{escape(label[:76])}</text>'
             f'<rect x="{left}" y="{y + 3}" width="{value * scale:.1f}" height="16"/>'
             f'<path d="M{left + low * scale:.1f} {y + 11}H{left + high * scale:.1f}"/>'
             f'<text x="{left + high * scale + 6:.1f}" y="{y + 15}">{value:.2f}{unit}</text></g>'

@@ -145,4 +145,6 @@ def as_document(report: Report) -> str:
         for each in report.cells
     ]
     head = {"format": "compilegate-report", "version": 1, "verdict": report.word}
+    unfinished = report.counts[Category.NOT_RUN] + report.counts[Category.INFRASTRUCTURE]
+    head["can_be_base"] = not (report.missing or unfinished)
     return as_json({**head, "missing": report.missing, "notes": report.notes, "results": cells})

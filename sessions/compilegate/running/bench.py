@@ -199,9 +199,7 @@ def _heed_preflight(record: Record, job: Job, jobs: int, recorder: Recorder) -> 
         return
     log = recorder.csv.parent / recorder.keep_log("preflight", Path(record.log))
     if record.status is not Status.INFRA_ERROR:
-        notice(
-            f"{backend} {record.status} on a tiny function ({record.cause}); trying the models anyway"
-        )
+        notice(f"{backend} {record.status} on a tiny function ({record.cause}); the models go on")
         return
     cause = (
         f"{backend} cannot compile a tiny function: {record.cause.removeprefix('UnknownName: ')}"

@@ -265,9 +265,8 @@ def conclude(project: Project, results: Mapping[Path, Results], options: Options
         for line in summary.details(run.verdict(), {csv: run}):
             say(line)
     say(f"\n{summary.totals(verdicts)}\n")
-    say(
-        f"Results are in {shown(Path(os.path.commonpath([csv.absolute().parent for csv in results])))}"
-    )
+    folder = os.path.commonpath([csv.absolute().parent for csv in results])
+    say(f"Results are in {shown(Path(folder))}")
     adapted = next((f" ({run.place.adapted})" for run in results.values() if run.place.adapted), "")
     say(summary.conclusion(verdicts) + adapted)
     return max(each.exit_code for each in verdicts.values())

@@ -53,7 +53,7 @@ def needs_of(project: Project, suite: Suite, overlay: str = "") -> Needs:
 def refresh_locks(
     project: Project, names: Sequence[str], overlay: str = "", *, upgrade: bool = False
 ) -> dict[str, Lock]:
-    """Lock the named suites, or else all that configs use, with their configs' and models' extras."""
+    """Lock the named suites, or all in use, with their configs' and models' extras."""
     in_use = {config.suite for config in project.configs.values()}
     chosen = names or (project.suites if project.has_builtin_configs else sorted(in_use))
     locks = {}
@@ -74,7 +74,8 @@ def refresh_locks(
 
 @contextmanager
 def prepare(project: Project, suite: Suite, options: Options) -> Iterator[Setting]:
-    needs, default = needs_of(project, suite, options.pins), pins_for(project, suite)
+    needs = needs_of(project, suite, options.pins)
+    default = load_pins(project.pin_table, project.pin_layers, suite.pins, required=False)
     if options.python:
         env = environments.existing(options.python, default)
         for name, difference in env.differences.items():
@@ -144,7 +145,7 @@ def _checkout(setting: Setting, options: Options) -> tuple[Path | None, str]:
     except git.Unreachable as error:
         if setting.strict:
             raise UsageError(
-                f"{error}\nPass --no-checkout to run the other models on purpose, for a partial verdict."
+                f"{error}\nPass --no-checkout to choose a partial run of the other models."
             ) from None
         notice(f"{error}; the models that only TorchBench has are not run")
         return None, "TorchBench's repository cannot be reached"

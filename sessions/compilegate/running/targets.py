@@ -145,8 +145,8 @@ def _judge(
     name, rulings = rounds[0].name, []
     for key, value in ((key, value) for key, value in values.items() if key.name == name):
         if key not in targets:
-            missing = f"{key.metric} is {value:.6g}, but {key.hardware} has no target: record one with --accept"
-            rulings.append((Kind.INCONCLUSIVE, missing))
+            missing = f"{key.metric} is {value:.6g}, but {key.hardware} has no target"
+            rulings.append((Kind.INCONCLUSIVE, f"{missing}: record one with --accept"))
         elif key.metric == "speedup":
             rulings.append(rules.judge_speedup([ratios(each) for each in rounds], targets[key]))
         else:

@@ -1,0 +1,31 @@
+import os
+
+import hypothesis
+import pytest
+
+from helpers import Repo
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _a_laptop():
+    """The tests must behave the same in CI as anywhere else, and never find a real token."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("GITHUB_", "GH_", "GIT_CONFIG")) or name in ("CI", "DASHBOARD_TAG"):
+                patch.delenv(name)
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        # Whatever names GitHub finds nothing there, at once, even on a machine that reaches it.
+        patch.setenv("GIT_CONFIG_COUNT", "1")
+        patch.setenv("GIT_CONFIG_KEY_0", "url.file:///nowhere/.insteadOf")
+        patch.setenv("GIT_CONFIG_VALUE_0", "https://github.com/")
+        yield
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "repo")

@@ -1,0 +1,161 @@
+"""Layered baselines, and accepting results into them."""
+
+import json
+import resource
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compilegate import UsageError
+from compilegate.catalog.project import load_project
+from compilegate.gate.accept import accept, revise
+from compilegate.gate.baselines import expectations, read_baseline, winner
+from compilegate.gate.outcomes import Outcome
+from compilegate.gate.scope import Scope
+from compilegate_runner.protocol import Status
+from helpers import CPU, ROOT, record, save
+
+SCOPES = [
+    CPU._replace(device=device, backend=backend, mode=mode)
+    for device in ("cpu", "cuda")
+    for backend in ("eager", "aot_eager", "inductor")
+    for mode in ("inference", "training")
+]
+
+
+@pytest.fixture
+def run(tmp_path):
+    return lambda *records, **fields: save(
+        tmp_path / "run.csv", *records, **{"layers": [tmp_path], **fields}
+    )
+
+
+def rows(folder, pin_set="default"):
+    return (folder / pin_set / "suite.csv").read_text().splitlines()[2:]
+
+
+def test_one_new_graph_break_in_twelve_configs_is_one_line(tmp_path, run):
+    accept([run(record("a"), scope=each) for each in SCOPES], [tmp_path])
+    assert rows(tmp_path) == ["a,*,*,*,float32,plain,pass,0,100,0,0,"]
+    broken = [run(record("a", graph_breaks=1), scope=each) for each in SCOPES]
+    assert {each.verdict().word for each in broken} == {"red"}
+    for each in broken:
+        accept([each], [tmp_path])
+    assert rows(tmp_path) == ["a,*,*,*,float32,plain,pass,1,100,0,0,"]
+
+
+def test_accepting_never_drops_a_row_that_was_not_run(tmp_path, run):
+    accept([run(record("a"), record("b"), record("c"))], [tmp_path])
+    diff = accept([run(record("a", graph_breaks=4), record("b", "not_run"))], [tmp_path]).diff
+    assert [each.split(",")[7] for each in rows(tmp_path)] == ["4", "0", "0"]
+    assert "+a,cpu,eager,inference,float32,plain,pass,4" in diff
+
+
+def test_a_new_failure_needs_the_flag_and_then_its_cause_must_match(repo):
+    layers, csv = [repo.root / "baselines"], repo.root / "results" / "run.csv"
+    save(
+        csv, record("a", "eager_fail_to_run", "ImportError: no /usr/lib/x.so at 0x1f"), record("b")
+    )
+    refused = repo.cli("accept", "results")
+    assert refused.code == 1 and "--accept-failures" in refused.out and not layers[0].exists()
+    assert repo.cli("accept", "results", "--accept-failures").code == 0
+    same = save(
+        csv, record("a", "eager_fail_to_run", "ImportError: no /opt/x.so at 0x2e"), layers=layers
+    )
+    other = save(csv, record("a", "eager_fail_to_run", "KeyError: 'x'"), layers=layers)
+    assert [each.findings[0].word for each in (same, other)] == ["XFAIL", "FAIL"]
+
+
+def test_only_the_new_graph_break_is_shown(tmp_path, run):
+    old = {"reason": "print", "place": "m.py:3", "code": "print(x)"}
+    new = {"reason": "item", "place": "m.py:9", "code": "x.item()"}
+    accept([run(replace(record("a", graph_breaks=1), breaks=(old,)))], [tmp_path])
+    results = run(replace(record("a", graph_breaks=2), breaks=({**old, "place": "m.py:4"}, new)))
+    assert results.findings[0].details == (
+        "graph_breaks went from 1 to 2",
+        "new graph break at m.py:9: x.item() (item)",
+    )
+
+
+def test_another_torch_is_filed_apart_with_the_versions_that_ran(tmp_path, run):
+    accept([run(record("a"))], [tmp_path])
+    other = run(record("a", graph_breaks=5), pin_set="torch-2.11.0", versions={"torch": "2.11.0"})
+    assert other.verdict().word == "green"
+    accept([other], [tmp_path])
+    assert [rows(tmp_path, each)[0].split(",")[7] for each in ("default", "torch-2.11.0")] == [
+        "0",
+        "5",
+    ]
+    measured = json.loads((tmp_path / "torch-2.11.0" / "suite.measured.json").read_text())[
+        "measured"
+    ]
+    assert [(each["versions"], each["models"]) for each in measured] == [
+        ({"torch": "2.11.0"}, ["a"])
+    ]
+
+
+def test_a_vendors_overlay_leaves_ours_alone(tmp_path, run):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    accept([run(record("a"), record("b"))], [ours])
+    before = rows(ours)
+    accept([run(record("a", graph_breaks=2), record("b"))], [ours, theirs])
+    assert rows(ours) == before and [each[0] for each in rows(theirs)] == ["a"]
+    assert (
+        run(record("a", graph_breaks=2), record("b"), layers=[ours, theirs]).verdict().word
+        == "green"
+    )
+    assert run(record("b", graph_breaks=2), layers=[ours, theirs]).verdict().word == "red"
+
+
+def test_results_that_disagree_are_refused(tmp_path, run):
+    with pytest.raises(UsageError, match="disagree"):
+        accept([run(record("a")), run(record("a", graph_breaks=1))], [tmp_path])
+
+
+def test_a_full_disk_during_an_accept_changes_nothing(repo):
+    csv = repo.root / "results" / "run.csv"
+    accept([save(csv, record("a"))], [repo.root / "baselines"])
+    files = sorted((repo.root / "baselines" / "default").iterdir())
+    before = [each.read_bytes() for each in files]
+    save(csv, *(record(f"model_{each}") for each in range(200)))
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "compilegate", "accept", "results"],
+        cwd=repo.root,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
+    )
+    assert done.returncode == 2 and "free space" in done.stderr and "Traceback" not in done.stderr
+    assert [each.read_bytes() for each in sorted(files[0].parent.iterdir())] == before
+
+
+outcomes = st.sampled_from(
+    [Outcome(Status.PASS, 0), Outcome(Status.PASS, 1), Outcome(Status.FAIL_TO_RUN)]
+)
+
+
+@given(
+    st.lists(st.dictionaries(st.sampled_from(SCOPES), outcomes, min_size=1), min_size=1, max_size=5)
+)
+def test_every_scope_resolves_to_its_last_measurement(batches):
+    rules, truth = [], {}
+    for news in batches:
+        rules = revise(rules, news, list({**truth, **news}))
+        truth.update(news)
+        assert {scope: winner(rules, scope).outcome for scope in truth} == truth
+        assert all(rule.scope in truth for rule in rules if rule.outcome.status is not Status.PASS)
+
+
+@pytest.mark.parametrize("suite", ["timm", "huggingface", "torchbench"])
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_every_default_model_has_a_measured_cpu_baseline(suite, backend):
+    baseline = read_baseline(ROOT / "benchmarks" / "baselines" / "default" / f"{suite}.csv")
+    scope = Scope("cpu", backend, "inference", "float32", "plain")
+    expected = expectations([baseline], scope)
+    for entry in load_project(ROOT).suite(suite).defaults():
+        assert expected[entry.model.name].status is Status.PASS
+        assert scope in baseline.measured_scopes(entry.model.name)

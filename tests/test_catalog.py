@@ -1,0 +1,293 @@
+"""Configs, suites, plans and shards."""
+
+import ast
+import json
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compilegate import UsageError
+from compilegate.catalog.dashboard import KEYS, parse_tag
+from compilegate.catalog.options import parse_flags, spell
+from compilegate.catalog.plan import make_plan
+from compilegate.catalog.project import load_project
+from compilegate.catalog.shards import split
+from compilegate_runner.protocol import Model
+from helpers import ROOT, execute
+
+PROJECT = load_project(ROOT)
+ACCURACY = "--ci --accuracy --timing --explain --print-compilation-time"
+UPSTREAM = ROOT.parent / "shared" / "reference" / "upstream-flags.json"
+
+
+def plan(config, *flags, shard=1):
+    return make_plan(PROJECT, PROJECT.configs[config], shard, parse_flags(flags))
+
+
+def test_plan_prints_upstreams_spelling(repo):
+    document = json.loads(repo.cli("plan", "dynamo_eager_torchbench-2", "--json").out)
+    assert [" ".join(each["flags"]) for each in document["runs"]] == [
+        f"{ACCURACY} --backend eager --device cuda --inference --bfloat16",
+        f"{ACCURACY} --backend eager --device cuda --training --amp",
+    ]
+    assert document["models"] == document["runs"][0]["models"] and document["runs"][0]["env"] == {}
+
+
+@pytest.mark.skipif(not UPSTREAM.exists(), reason="upstream's table of flags is not at hand")
+def test_every_upstream_config_has_its_shards_and_flags():
+    for name, theirs in json.loads(UPSTREAM.read_text()).items():
+        assert PROJECT.configs[name].shards == theirs["shards"]
+        if theirs["kind"] == "accuracy" or (theirs["kind"], theirs["backend"]) == (
+            "dashboard",
+            "inductor",
+        ):
+            ours = [
+                (list(each.run.flags), each.run.env, each.run.output) for each in plan(name).runs
+            ]
+            assert ours == [
+                (each["flags"], each.get("env", {}), each["output"]) for each in theirs["runs"]
+            ]
+
+
+def test_every_session_can_be_planned():
+    for config in PROJECT.configs.values():
+        for shard in range(1, config.shards + 1):
+            assert make_plan(PROJECT, config, shard, {}).runs
+
+
+def test_a_cuda_config_on_the_cpu_follows_the_cpu_rule():
+    (run,) = plan("inductor_timm", "--device=cpu").runs
+    assert (run.options.mode, run.options.dtype) == ("inference", "float32")
+    (run,) = plan("inductor_timm", "--device=cpu", "--training", "--backend=aot_eager").runs
+    assert (run.options.mode, run.options.dtype, run.options.backend) == (
+        "training",
+        "float32",
+        "aot_eager",
+    )
+
+
+def test_name_tokens_take_effect_on_any_device(repo):
+    repo.write(
+        "pyproject.toml", "[tool.compilegate.configs.dynamic_inductor_amp_freezing_avx2_timm]"
+    )
+    project = load_project(repo.root)
+    (run,) = make_plan(project, *project.configs.values(), 1, {}).runs
+    settings = run.options.settings()
+    assert (settings.dtype, settings.freezing, settings.dynamic, settings.isa) == (
+        "amp",
+        True,
+        "batch",
+        "avx2",
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("configs.inductor_timm = { shard = 2 }", "Did you mean 'shards'"),
+        ("configs.inductor_timmm = {}", "Did you mean 'timm'"),
+        ("configs.mystery = {}", "set `suite`"),
+        ("configs.inductor_timm = { shards = 0 }", "whole number"),
+        ("configs.inductor_timm = { modes = ['train'] }", "Did you mean 'training'"),
+        ("configs.'inductor_timm-2' = {}", "does not end in"),
+        ("configs = 3", "must be a table"),
+        ("suites.mine.models.a = 'resnet18'", "not file.py:factory"),
+        ("suites.mine.models.a = { timm = 'x', factory = 'y:z' }", "exactly one"),
+        ("suites.mine.models.a = { timm = 'x', skip = [{ mode = 'training' }] }", "needs a reason"),
+        ("version = 2", "Upgrade compilegate"),
+        ("configs = [", "not valid TOML"),
+    ],
+)
+def test_a_bad_table_names_its_cause(repo, table, message):
+    repo.write("pyproject.toml", f"[tool.compilegate]\n{table}\n")
+    with pytest.raises(UsageError, match=message):
+        load_project(repo.root)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_table_as_people_save_it(repo, encoding):
+    text = '[tool.compilegate.configs.inductor_timm]\r\n  Shards = 3.0 \r\n\r\nDEVICE = " CPU "\r\n'
+    (repo.root / "pyproject.toml").write_bytes(text.encode(encoding))
+    config = load_project(repo.root).configs["inductor_timm"]
+    assert (config.shards, config.device) == (3, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("plan dynamo_eager_torchbench-3", "Did you mean 'dynamo_eager_torchbench"),
+        ("bench tim", "Did you mean 'timm'"),
+        ("bench timm --only mobilenetv2", "Did you mean 'mobilenetv2_100'"),
+        ("bench timm -k nothing", "selection is empty"),
+        ("bench timm -k (", "no regular expression"),
+        ("bench timm --backnd eager", "Did you mean '--backend'"),
+        ("bench timm --skip-fp64-check", "left out on purpose"),
+        ("bench timm --training --inference", "not allowed with"),
+        ("bench timm --total-partitions 2 --partition-id 2", "from 0 to N-1"),
+        ("bench timm --pins nowhere", "not a folder"),
+        ("bench timm --python nowhere", "not a program"),
+        ("bench custom", "Pass --only"),
+        ("bench custom --only model.py:mlp", "models.py"),
+    ],
+)
+def test_bad_arguments_exit_2_with_a_remedy(repo, arguments, message):
+    done = repo.cli(*arguments.split())
+    assert done.code == 2 and message in done.text
+
+
+def test_flags_can_be_spelled_back():
+    flags = "--backend a.py:b --amp -dcpu --only x --only=-y --no-cache --freezing -n5 --timing"
+    given_ = parse_flags(flags.split())
+    assert parse_flags(list(spell(given_))) == given_
+
+
+@pytest.mark.parametrize(
+    ("tag", "message"),
+    [
+        ("", "not pairs"),
+        ("inference-yes", "not pairs"),
+        ("inference-true-cudagraph-true", "Did you mean 'cudagraphs'"),
+        ("inference-true", "selects nothing"),
+        ("training-true-freezing_cudagraphs-true", "selects nothing"),
+        ("inference-true-cudagraphs_low_precision-true", "selects nothing"),
+        ("inference-true-inference-false", "both true and false"),
+    ],
+)
+def test_a_dashboard_tag_that_selects_nothing_is_an_error(tag, message):
+    with pytest.raises(UsageError, match=message):
+        plan("inductor_timm_perf", f"--dashboard-tag={tag}")
+
+
+def test_one_dashboard_key_does_not_switch_on_another():
+    runs = plan(
+        "inductor_timm_perf",
+        "--dashboard-tag=inference-true-cudagraphs-false-freezing_cudagraphs-true",
+    ).runs
+    assert {each.run.variant for each in runs} == {"with_cudagraphs_freezing"}
+
+
+@given(st.dictionaries(st.sampled_from(KEYS), st.booleans(), min_size=1))
+def test_a_tag_means_exactly_its_true_keys(switches):
+    tag = "-".join(f"{key}-{str(on).lower()}" for key, on in switches.items())
+    assert parse_tag(tag) == {key for key, on in switches.items() if on}
+
+
+def test_an_eager_dashboard_names_its_backend_and_says_what_it_leaves_out():
+    planned = plan("dynamo_eager_timm_perf")
+    assert all(
+        each.run.output.startswith("eager_") and each.options.backend == "eager"
+        for each in planned.runs
+    )
+    assert any("aot_inductor is left out" in each for each in planned.notices)
+    assert all("_cpu_" in each.run.output for each in plan("inductor_timm_perf", "-dcpu").runs)
+
+
+@given(
+    st.lists(st.tuples(st.floats(0, 500), st.booleans()), max_size=40),
+    st.integers(1, 50),
+    st.randoms(),
+)
+def test_shards_cover_each_model_once_in_any_order(rows, count, random):
+    models = [
+        Model(f"m{i}", "checkout" if each else "timm", "", seconds=time_)
+        for i, (time_, each) in enumerate(rows)
+    ]
+    parts = split(models, count)
+    assert sorted(each.name for part in parts for each in part) == sorted(
+        each.name for each in models
+    )
+    assert split(random.sample(models, len(models)), count) == parts
+
+
+@pytest.mark.parametrize("suite", ["timm", "huggingface", "torchbench"])
+@pytest.mark.parametrize("count", range(2, 7))
+def test_shards_finish_together(suite, count):
+    parts = split([each.model for each in PROJECT.suite(suite).defaults()], count)
+    seconds = [sum(each.seconds for each in part) for part in parts]
+    assert all(
+        total <= 1.15 * sum(seconds) / count or len(part) == 1
+        for total, part in zip(seconds, parts, strict=True)
+    )
+
+
+def test_each_half_of_torchbench_runs_without_the_checkout_and_bench_splits_alike():
+    for shard in (1, 2):
+        run = plan("dynamo_eager_torchbench", shard=shard).runs[0]
+        assert sum(each.model.origin == "library" for each in run.selection.entries) >= 12
+        assert f"--total-partitions 2 --partition-id {shard - 1}" in " ".join(run.command)
+
+
+def test_every_exception_in_our_suites_has_a_reason():
+    for suite in PROJECT.suites.values():
+        for entry in suite.entries.values():
+            model = entry.model
+            special = model.dtype or model.fixed_batch or model.needs_grad or model.dynamo_config
+            assert entry.reason or not (special or model.training_variant or not entry.default)
+            assert model.tolerance is None
+
+
+def test_listing_needs_only_nox_and_a_bare_nox_runs_nothing():
+    nox = [sys.executable, "-X", "importtime", "-m", "nox"]
+    listing = execute([*nox, "-l"], ROOT)
+    assert "dynamo_eager_torchbench-2" in listing.out and "shard 2 of 2" in listing.out
+    assert not {"torch", "requests"} & {
+        line.split("|")[-1].strip() for line in listing.text.splitlines()
+    }
+    assert "Running session" not in execute(nox, ROOT).text
+    for tag, wanted in (
+        ("aot_eager", "aot_eager_timm-1"),
+        ("timm", "inductor_timm-2"),
+        ("cpu", "cpu_inductor_timm-1"),
+    ):
+        tagged = [
+            each["session"]
+            for each in json.loads(execute([*nox, "-l", "--json", "-t", tag], ROOT).out)
+        ]
+        assert wanted in tagged and "inductor_huggingface-1" not in tagged
+
+
+def test_ten_times_the_configs_and_models_plan_quickly(repo):
+    models = "".join(f"m{each} = 'models.py:mlp'\n" for each in range(1000))
+    configs = "".join(
+        f"c{each} = {{ suite = 'big', backend = 'eager', shards = 3 }}\n" for each in range(620)
+    )
+    repo.write(
+        "pyproject.toml",
+        f"[tool.compilegate.suites.big.models]\n{models}[tool.compilegate.configs]\n{configs}",
+    )
+    started = time.process_time()
+    project = load_project(repo.root)
+    assert len(make_plan(project, project.configs["c7"], 2, {}).runs[0].models) == 333
+    assert time.process_time() - started < 2
+
+
+LAYERS = [
+    "support",
+    "catalog envs gate",
+    "running",
+    "reports ci",
+    "changes studies onboarding",
+    "cli plugin",
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from ((0, each.name.split(".")[0]) for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.level, (node.module or "").split(".")[0]
+
+
+def test_imports_run_one_way():
+    rank = {name: index for index, layer in enumerate(LAYERS) for name in layer.split()}
+    for path in Path(ROOT, "sessions", "compilegate").glob("*/*.py"):
+        for level, name in imports(path):
+            assert (level, name) != (0, "torch"), path
+            assert level != 2 or rank[name] < rank[path.parent.name], path
+    for path in Path(ROOT, "benchmarks", "compilegate_runner").rglob("*.py"):
+        assert (0, "compilegate") not in imports(path), path

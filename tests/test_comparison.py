@@ -1,0 +1,123 @@
+"""What the runner makes of right and wrong results, with real torch in the pinned env."""
+
+import json
+import re
+
+import pytest
+
+SOUND = ["mlp", "keywords", "conv_net", "attention", "faint", "uneven_rows", "masked", "partly_nan"]
+SOUND += ["no_fp64", "noisy", "near_tie", "mutating", "strided"]
+
+
+def statuses(records):
+    return {name: each["status"] for name, each in records.items()}
+
+
+def test_other_rounding_passes_and_the_oracle_is_recorded(repo):
+    done, records = repo.bench(SOUND, "--backend=backends.py:other_rounding")
+    assert statuses(records) == dict.fromkeys(SOUND, "pass"), done.text
+    assert done.code == 0 and "GREEN: 13 of 13" in done.out
+    assert records["mlp"]["oracle"] == "fp64"
+    assert records["no_fp64"]["oracle"] == records["noisy"]["oracle"] == "eager"
+    assert "other random numbers" in records["noisy"]["notes"][0]
+    assert "tie" in records["near_tie"]["notes"][0]
+
+
+def test_one_wrong_element_is_caught_on_any_scale(repo):
+    models = [
+        "mlp",
+        "faint",
+        "uneven_rows",
+        "masked",
+        "partly_nan",
+        "no_fp64",
+        "noisy",
+        "indices",
+        "near_tie",
+    ]
+    done, records = repo.bench(models, "--backend=backends.py:one_element")
+    assert statuses(records) == dict.fromkeys(models, "fail_accuracy"), done.text
+    assert done.code == 1
+    assert re.search(
+        r"step 1: output: .*error.* is [\d.e-]+, over the bound [\d.e-]+", records["mlp"]["cause"]
+    )
+    assert (
+        "replay: compilegate bench custom --device cpu --backend backends.py:one_element --only models.py:faint"
+        in done.out
+    )
+
+
+def test_dtype_shape_nan_positions_and_mutated_inputs_count(repo):
+    _, records = repo.bench(
+        ["mlp", "indices", "partly_nan", "mutating"], "--backend=backends.py:by_model"
+    )
+    assert set(statuses(records).values()) == {"fail_accuracy"}
+    assert "dtype" in records["mlp"]["cause"]
+    assert "shape" in records["indices"]["cause"]
+    assert "NaN" in records["partly_nan"]["cause"]
+    assert "input 0" in records["mutating"]["cause"]
+
+
+def test_lost_updates_of_buffers_are_caught_in_training(repo):
+    _, records = repo.bench(
+        ["conv_net", "mlp"], "--training", "--backend=backends.py:mutation_lost"
+    )
+    assert statuses(records) == {"conv_net": "fail_accuracy", "mlp": "pass"}
+    assert records["conv_net"]["cause"].startswith("buffer norm.")
+
+
+def test_nan_in_both_does_not_excuse_the_rest_in_bfloat16(repo):
+    _, records = repo.bench(["partly_nan", "mlp"], "--bfloat16", "--backend=backends.py:halved")
+    assert set(statuses(records).values()) == {"fail_accuracy"}
+
+
+def test_what_could_not_have_failed_is_no_pass(repo):
+    wanted = {
+        "dead": "no_signal",
+        "all_nan": "no_signal",
+        "never_captured": "no_graph",
+        "unrepeatable": "eager_two_runs_differ",
+        "eager_raises": "eager_1st_run_fail",
+        "unsupported": "model_fail_to_load",
+        "not_a_pair": "eager_fail_to_run",
+        "no_such_factory": "eager_fail_to_run",
+        "scatter": "pass",
+        "broken_graph": "pass",
+    }
+    done, records = repo.bench(wanted, "--backend=eager", "--explain")
+    assert statuses(records) == wanted
+    assert done.code == 1
+    assert "(module, inputs)" in records["not_a_pair"]["cause"]
+    assert records["scatter"]["oracle"] == "bitwise"
+    assert records["broken_graph"]["counters"]["graph_breaks"] >= 1
+    assert "torch._dynamo.graph_break()" in (repo.root / "out_graph_breaks.csv").read_text()
+
+
+def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
+    flags = ["--dynamic-shapes", "--dynamic-batch-only"]
+    _, records = repo.bench(
+        ["mlp", "specialising"], *flags, "--backend=backends.py:wrong_at_the_second_batch_size"
+    )
+    assert records["mlp"]["cause"].startswith("step 3: output")
+    assert [each["counters"]["recompiles"] for each in records.values()] == [0, 1]
+    assert json.loads((repo.root / "out.json").read_text())["settings"]["translation_validation"]
+
+
+@pytest.mark.parametrize("mode", ["--inference", "--training"])
+def test_a_slice_of_the_sensitivity_session(repo, mode):
+    only = [f"--only=models.py:{name}" for name in ("conv_net", "attention")]
+    done = repo.nox(
+        "-s", "sensitivity", "--", "--part=numeric", "--suite=custom", "--device=cpu", mode, *only
+    )
+    faults = 10 if mode == "--training" else 5
+    assert (
+        f"caught: {2 * faults}, missed: 0, rounding: 0, no effect: 0, pass: 4, false alarm: 0"
+        in done.out
+    ), done.text
+    assert done.code == 0
+
+
+def test_inductor_trains_without_a_false_alarm(repo):
+    done, records = repo.bench(["conv_net", "attention"], "--inductor", "--training")
+    assert statuses(records) == {"conv_net": "pass", "attention": "pass"}, done.text
+    assert all(each["oracle"].startswith("fp64") for each in records.values())
