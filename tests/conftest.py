@@ -3,6 +3,7 @@ import os
 import hypothesis
 import pytest
 
+from github_server import serve
 from helpers import Repo
 
 hypothesis.settings.register_profile(
@@ -29,3 +30,11 @@ def _a_laptop():
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def github(monkeypatch):
+    with serve() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server

@@ -1,0 +1,3 @@
+import compilegate
+
+compilegate.register()

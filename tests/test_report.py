@@ -1,0 +1,131 @@
+"""Merging shards, and every form of the report, the page in a real browser."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from selenium import webdriver
+
+from helpers import record, save
+
+NASTY = "<img src=x onerror=\"document.title='run'\">|`@team`"
+
+
+def report(repo, *arguments):
+    done = repo.cli("report", "new", "--json=report.json", *arguments)
+    return done, json.loads((repo.root / "report.json").read_text())
+
+
+@pytest.fixture
+def mixed(repo):
+    repo.write(
+        "layer/quarantine.toml",
+        "[[quarantine]]\nmodel = 'flaky'\nsuite = 'suite'\nreason = 'a race'\nexpires = 2999-01-01",
+    )
+    old = record("old", "fail_to_run", "KeyError: 3")
+    save(repo.root / "base/one/run.csv", old, record("slow"), config="one")
+    for config, figure in (("one", 1), ("two", 2)):
+        wrong = record(
+            NASTY, "fail_accuracy", f"step 1: output: RMS error is 0.{figure}, over the bound 0.01"
+        )
+        others = [
+            old,
+            record("flaky", "fail_accuracy"),
+            record("lost", "infra_error", "no disk \x07"),
+        ]
+        save(
+            repo.root / f"new/{config}/run.csv",
+            wrong,
+            *others * (config == "one"),
+            config=config,
+            layers=[repo.root / "layer"],
+        )
+    samples = {
+        "eager_seconds": [2, 2.2, 1.8],
+        "compiled_seconds": [1, 1, 1],
+        "eager_bytes": 2,
+        "compiled_bytes": 1,
+    }
+    timed = [
+        replace(record(name), measurements=samples, timings={"compile": time})
+        for name, time in (("slow", 100.0), ("quick", 9.0))
+    ]
+    save(repo.root / "new/perf/run.csv", *timed, config="perf", task="performance")
+    return repo
+
+
+def test_a_missing_shard_run_or_config_fails(repo):
+    save(repo.root / "new/1/a.csv", record("x"), shards=2, runs=("a", "b"))
+    done, document = report(repo)
+    assert (
+        done.code == 1
+        and document["missing"] == ["cfg-2", "cfg-1, run b"]
+        and not document["can_be_base"]
+    )
+    save(repo.root / "new/1/b.csv", record("x"), shards=2, runs=("a", "b"))
+    save(repo.root / "new/2/a.csv", record("y"), shard=2, shards=2)
+    assert report(repo)[0].code == 0
+    done, document = report(repo, '--matrix={"include": [{"config": "other", "shard": 1}]}')
+    assert done.code == 1 and document["missing"] == ["other-1"]
+    shutil.copytree(repo.root / "new/2", repo.root / "new/2-again")
+    assert repo.cli("report", "new").code == 2
+    assert repo.cli("report", "nowhere").code == 2
+
+
+def test_failures_are_sorted_by_what_to_do_and_grouped_by_cause(mixed, github):
+    done, document = report(mixed, "--base=base", "--junit=junit.xml", "--summary", "--comment=3")
+    assert done.code == 2 and "GITHUB_STEP_SUMMARY" in done.text
+    mixed.env["GITHUB_STEP_SUMMARY"] = "summary.md"
+    done, document = report(mixed, "--base=base", "--summary", "--comment=3")
+    assert done.code == 1 and document["verdict"] == "red"
+    assert {each["model"]: each["category"] for each in document["results"]} == {
+        NASTY: "new",
+        "old": "on_base",
+        "flaky": "quarantined",
+        "lost": "infrastructure",
+        "slow": "passed",
+        "quick": "passed",
+    }
+    markdown = (mixed.root / "summary.md").read_text()
+    assert f"  - `` {NASTY} `` in `one run`, `two run`" in markdown
+    assert github.items["comments"][0]["body"].endswith(markdown)
+    junit = ElementTree.parse(mixed.root / "junit.xml").getroot()
+    assert [junit.get(each) for each in ("tests", "failures", "errors", "skipped")] == [
+        "7",
+        "3",
+        "1",
+        "1",
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("chromedriver"), reason="Chromium's driver is not installed")
+def test_the_page_in_a_browser(mixed):
+    mixed.cli("report", "new", "--base=base", "--html=report.html")
+    options = webdriver.ChromeOptions()
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    for flag in ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", *quiet]:
+        options.add_argument(flag)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(
+        options, webdriver.ChromeService(shutil.which("chromedriver"))
+    ) as browser:
+        browser.get((mixed.root / "report.html").as_uri())
+
+        def select(selector):
+            return browser.find_elements("css selector", selector)
+
+        assert browser.title.startswith("compilegate: RED") and not select("img")
+        assert select("#grid td")[0].text == NASTY
+        assert (len(select("#speedup rect")), len(select("#compile-time rect"))) == (2, 7)
+        for wanted in (["9.0", "100.0"], ["1.5", "1.5"]):
+            select("#results th button")[5].click()
+            assert [each.text for each in select("#results td:nth-child(6)")][-2:] == wanted
+        replay = select("#cause-2 .replay")[0]
+        assert not replay.is_displayed()
+        select("#grid td.on_base a")[0].click()
+        assert replay.text == "nox -s one-1 -- --only old"
+        assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0

@@ -1,0 +1,192 @@
+"""Timing and its gates, cachebench, DDP and the test configs."""
+
+import csv
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compilegate import UsageError
+from compilegate.catalog.target_files import read_upstream_targets
+from compilegate.gate.speed import median_interval
+from compilegate.gate.targets import Target, judge_exact, judge_speedup
+from compilegate.gate.verdict import Kind
+
+RESULTS = ".compilegate/results/own-1"
+
+
+def config(repo, *runs, suite="custom"):
+    table = (
+        f"[tool.compilegate.configs.own]\nsuite = '{suite}'\nbackend = 'eager'\ndevice = 'cpu'\n"
+    )
+    repo.write(
+        "pyproject.toml",
+        table + "".join(f"[[tool.compilegate.configs.own.runs]]\n{each}\n" for each in runs),
+    )
+
+
+def rounds(centre, spread, count, seed=0):
+    generator = random.Random(seed)
+    return [[generator.gauss(centre, spread) for _ in range(50)] for _ in range(count)]
+
+
+def test_the_interval_is_the_sign_tests():
+    assert median_interval(range(1, 31)) == (10, 21)
+    assert median_interval([3, 1, 2]) == (1, 3)
+
+
+@given(st.integers(0, 10_000))
+def test_a_slowdown_fails_only_once_measured_again_and_noise_is_inconclusive(seed):
+    target = Target(2.0, 0.05)
+    assert judge_speedup(rounds(2.0, 0.05, 1, seed), target)[0] is Kind.PASSED
+    assert judge_speedup(rounds(1.8, 0.05, 1, seed), target)[0] is Kind.INCONCLUSIVE
+    assert judge_speedup(rounds(1.8, 0.05, 2, seed), target)[0] is Kind.FAILED
+    assert judge_speedup([[1.0, 3.0] * 25] * 4, target)[0] is Kind.INCONCLUSIVE
+
+
+def test_memory_may_only_improve_but_counts_must_stay_within_their_margin():
+    assert [
+        judge_exact("compression_ratio", each, Target(1, 0.05))[0] for each in (0.9, 0.96, 2)
+    ] == [Kind.FAILED, Kind.PASSED, Kind.PASSED]
+    assert [judge_exact("count", each, Target(100, 0.015))[0] for each in (102, 101, 98)] == [
+        Kind.FAILED,
+        Kind.PASSED,
+        Kind.STALE,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("name,compression_ratio\nyolov3,0.9\n", ("yolov3", "compression_ratio", 0.9)),
+        ("#old,x\nresnet50,inductor,float32,dynamic,cpp,1.5\n", ("resnet50", "speedup", 1.5)),
+        ("resnet50,float32,static,default,1.5\n", ("resnet50", "speedup", 1.5)),
+        (
+            "add_loop_eager,instruction_count,3066000000,0.015\n\n\n",
+            ("add_loop_eager", "instruction_count", 3066e6),
+        ),
+    ],
+)
+def test_upstreams_target_files_are_read(tmp_path, text, wanted):
+    (path := tmp_path / "targets.csv").write_text(text)
+    assert [(each.name, each.metric, each.value) for each in read_upstream_targets(path)] == [
+        wanted
+    ]
+    path.write_text(text.replace("0.9", "0").replace("1.5", "fast").replace("3066000000", "0"))
+    with pytest.raises(UsageError, match=r"targets\.csv"):
+        read_upstream_targets(path)
+
+
+def test_a_wrong_model_gets_no_speedup_and_a_right_one_keeps_its_samples(repo):
+    flags = ["--performance", "--repeat=7", "--dynamic-batch-only", "--backend=backends.py:scaled"]
+    done, records = repo.bench(["mlp", "indices"], *flags)
+    wrong, right = csv.DictReader((repo.root / "out.csv").open())
+    assert done.code == 1 and wrong["speedup"] == "0" and not records["mlp"]["measurements"]
+    assert float(right["speedup"]) > 0 and float(right["compression_ratio"]) > 0
+    assert list(right)[3:9] == [
+        "speedup",
+        "abs_latency",
+        "compilation_latency",
+        "compression_ratio",
+        "eager_peak_mem",
+        "dynamo_peak_mem",
+    ]
+    assert [
+        len(records["indices"]["measurements"][f"{each}_seconds"]) for each in ("eager", "compiled")
+    ] == [7, 7]
+    assert repo.cli("check", "-f", "out.csv").code == 1
+
+
+def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo):
+    config(
+        repo,
+        "output = 'cost.csv'\ngate = ['cost']\nflags = '--compile-cost --backend eager --only models.py:mlp'",
+    )
+    unknown = repo.nox("-s", "own", CI="true")
+    assert unknown.code == 1 and "INCONCLUSIVE: " in unknown.out and "--accept" in unknown.out, (
+        unknown.text
+    )
+    assert repo.nox("-s", "own", "--", "--accept").code == 0
+    assert "GREEN" in repo.nox("-s", "own").out
+    repo.write(
+        "models.py", (repo.root / "models.py").read_text().replace("nn.GELU()", "*[nn.GELU()] * 9")
+    )
+    assert "REGRESSION mlp" in repo.nox("-s", "own").out
+
+
+def test_cachebench_writes_upstreams_json_or_fails(repo):
+    config(
+        repo,
+        "tool = 'cachebench'\noutput = 'cache.json'\nflags = '--mode inference --device cpu -m models.py:mlp'",
+    )
+    done = repo.nox("-s", "own", "--", "--float32")
+    assert done.code == 0, done.text
+    cold, warm, gain = json.loads((repo.root / RESULTS / "cache.json").read_text())
+    assert [each["metric"]["name"] for each in (cold, gain)] == [
+        "Cold compile time (s)",
+        "Speedup (%)",
+    ]
+    assert 0 < warm["metric"]["benchmark_values"][0] < cold["metric"]["benchmark_values"][0]
+    assert repo.nox("-s", "own", "--", "--only=models.py:unsupported", "--backend=eager").code == 1
+    assert not (repo.root / RESULTS / "cache.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("backend", "status"),
+    [("aot_eager", "pass"), ("compilegate_runner.faults:one_gradient_doubled", "fail_accuracy")],
+)
+def test_ddp_is_compared_on_two_ranks(repo, backend, status):
+    config(repo, "tool = 'distributed'\noutput = 'ddp.csv'")
+    done = repo.nox("-s", "own", "--", "--backend", backend)
+    assert [each["status"] for each in repo.records(f"{RESULTS}/ddp.json").values()] == [
+        status
+    ] * 2, done.text
+
+
+def test_a_test_config_runs_its_shard_and_names_what_is_missing(repo):
+    tests = (
+        "import pytest\n@pytest.mark.parametrize('n', range(20))\ndef test_n(n): assert n >= 0\n"
+    )
+    files = {
+        "good": tests,
+        "bad": "def test_x(): assert 0\n" + tests.replace(">= 0", "< 0"),
+        "empty": "",
+        "skipped": "import pytest\n" + tests.replace("assert n >= 0", "pytest.skip()"),
+    }
+    for name, text in files.items():
+        repo.write(f"checkout/test/test_{name}.py", text)
+    names = [f"test_{name}" for name in (*files, "absent")]
+    runs = [
+        f"tool = 'tests'\noutput = 'unit.csv'\nmodels = {names}",
+        "tool = 'tests'\noutput = 'other.csv'\nneeds = ['no_such_module']",
+    ]
+    config(repo, *runs, suite="pytorch_tests")
+    repo.write(
+        "pyproject.toml",
+        "[tool.compilegate]\nbuiltin_configs = true\n" + (repo.root / "pyproject.toml").read_text(),
+    )
+    passed = 0
+    for shard in "12":
+        done = repo.nox(
+            "-s",
+            "ci",
+            "--",
+            "--checkout=checkout",
+            TEST_CONFIG="own",
+            SHARD_NUMBER=shard,
+            NUM_TEST_SHARDS="2",
+        )
+        records = repo.records("test/test-reports/unit.json")
+        assert [each["status"] for each in records.values()] == [
+            "pass",
+            "fail_to_run",
+            "no_signal",
+            "no_signal",
+            "model_fail_to_load",
+        ]
+        assert done.code == 1 and "need the module no_such_module" in done.out
+        passed += records["test_good"]["measurements"]["passed"]
+    assert passed == 20
+    assert "Pass --checkout DIR" in repo.nox("-s", "own").out
