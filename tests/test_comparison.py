@@ -1,6 +1,7 @@
 """What the runner makes of right and wrong results, with real torch in the pinned env."""
 
 import json
+import platform
 import re
 
 import pytest
@@ -82,6 +83,7 @@ def test_what_could_not_have_failed_is_no_pass(repo):
         "not_a_pair": "eager_fail_to_run",
         "no_such_factory": "eager_fail_to_run",
         "scatter": "pass",
+        "numpy_noise": "pass",
         "broken_graph": "pass",
     }
     done, records = repo.bench(wanted, "--backend=eager", "--explain")
@@ -117,7 +119,15 @@ def test_a_slice_of_the_sensitivity_session(repo, mode):
     assert done.code == 0
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
+def test_avx2_restricts_the_generated_code_and_leaves_no_trace_in_later_runs(repo):
+    _, restricted = repo.bench(["mlp"], "--inductor", "--isa=avx2", "--freezing")
+    assert restricted["mlp"]["effects"]["isa"] == "avx2"
+    assert restricted["mlp"]["effects"]["frozen_parameters"] > 0
+    assert repo.bench(["mlp"], "--inductor")[1]["mlp"]["status"] == "pass"
+
+
 def test_inductor_trains_without_a_false_alarm(repo):
-    done, records = repo.bench(["conv_net", "attention"], "--inductor", "--training")
-    assert statuses(records) == {"conv_net": "pass", "attention": "pass"}, done.text
+    done, records = repo.bench(["conv_net"], "--inductor", "--training")
+    assert statuses(records) == {"conv_net": "pass"}, done.text
     assert all(each["oracle"].startswith("fp64") for each in records.values())

@@ -52,6 +52,8 @@ def configure(settings: Settings) -> None:
     torch.backends.cudnn.allow_tf32 = not exact
     torch.backends.cuda.matmul.allow_tf32 = not exact
     torch._dynamo.config.suppress_errors = False
+    # Like Inductor's fallback_random: compiled code must draw the numbers that eager draws.
+    torch._dynamo.config.use_numpy_random_stream = True
     if settings.translation_validation:
         importlib.import_module("z3")
         importlib.import_module("torch.fx.experimental._config").translation_validation = True  # type: ignore[attr-defined]

@@ -72,9 +72,10 @@ class Bound:
         # Where either side overflowed, eager is all that there is to go by.
         usable = dense(reference).isfinite() & dense(eager).isfinite()
         self.reference = torch.where(usable, dense(reference), dense(eager))
+        self._shrink = _mask_factors(self.reference)
         self.floor = floor
         self.gradient = gradient
-        self.scale = Size.of(finite(self.reference))
+        self.scale = Size.of(self._magnitudes())
         self.noise = self.distance(eager)
         self.slack = 0.0
 
@@ -102,7 +103,11 @@ class Bound:
         return self._worst_slice(size) or self._worst_element(error)
 
     def _error(self, tensor: Tensor) -> Tensor:
-        return (dense(tensor).double() - self.reference).nan_to_num_(0.0, 0.0, 0.0)
+        error = (dense(tensor).double() - self.reference).nan_to_num_(0.0, 0.0, 0.0)
+        return error.mul_(self._shrink)
+
+    def _magnitudes(self) -> Tensor:
+        return finite(self.reference).abs_().mul_(self._shrink)
 
     def _worst_slice(self, size: Size) -> Excess | None:
         for dim, errors in enumerate(size.slices):
@@ -119,7 +124,7 @@ class Bound:
         return None
 
     def _worst_element(self, error: Tensor) -> Excess | None:
-        magnitude = finite(self.reference).abs_()
+        magnitude = self._magnitudes()
         shared = 2 * margin(error.numel()) * self.noise.peak + self.slack
         bounds = (magnitude + 4 * _typical(magnitude)).mul_(self.floor).add_(shared).flatten()
         errors = error.abs().flatten()
@@ -128,6 +133,18 @@ class Bound:
             return None
         position = [int(each) for each in torch.unravel_index(torch.tensor(index), error.shape)]
         return Excess(f"error at {position}", float(errors[index]), float(bounds[index]))
+
+
+def _mask_factors(reference: Tensor) -> Tensor | float:
+    """Factors that bring mask constants, such as -1e30, down to the size of the real values."""
+    magnitudes = reference.abs().nan_to_num_(0.0, 0.0, 0.0)
+    huge = magnitudes >= 1e8
+    if not huge.any():
+        return 1.0
+    largest = float(magnitudes.masked_fill(huge, 0).max())
+    if not 0 < largest < 1e-4 * float(magnitudes[huge].min()):
+        return 1.0
+    return torch.where(huge, largest / magnitudes.double(), 1.0)
 
 
 def _typical(magnitudes: Tensor) -> float:

@@ -83,5 +83,7 @@ def warm_up(job: Job) -> None:
         backend = "inductor"
     elif backend not in ("eager", *EXPORTERS):
         backend = "aot_eager"
-    with suppress(Exception), torch._inductor.config.patch(compile_threads=1):
+    # No cached graph may be used: its key omits the instruction set that its code was written for.
+    uncached = torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False)
+    with suppress(Exception), uncached:
         _compile_tiny(replace(job.settings, backend=backend, mode="inference"))

@@ -89,7 +89,7 @@ def _script(entry: Entry, results: Results, folder: Path) -> list[str]:
     training, device = settings["mode"] == "training", settings["device"]
     options = f"backend={settings['backend']!r}" + (", dynamic=True" if settings["dynamic"] else "")
     lines = [
-        "import copy, runpy, torch",
+        "import copy, runpy, torch, torch._inductor.config",
         "from torch.utils._pytree import tree_leaves, tree_map_only",
         "",
         f"torch.set_num_threads({settings['threads']})",
@@ -98,21 +98,19 @@ def _script(entry: Entry, results: Results, folder: Path) -> list[str]:
         f"module, inputs = runpy.run_path({Path(place).name!r})[{name!r}]()",
         f"inputs = tree_map_only(torch.Tensor, lambda each: each.to({device!r}), inputs)",
         "args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})",
-        "results = []",
+        "results, modular = [], isinstance(module, torch.nn.Module)",
         f"for wrap in (lambda model: model, lambda model: torch.compile(model, {options})):",
-        f"    model = copy.deepcopy(module).to({device!r}).train({training})",
+        f"    model = copy.deepcopy(module).to({device!r}).train({training}) if modular else module",
         f"    with torch.set_grad_enabled({training}):",
         "        outputs = tree_leaves(wrap(model)(*copy.deepcopy(args), **copy.deepcopy(kwargs)))",
         *(
             ["    sum(each.square().sum() for each in outputs if each.requires_grad).backward()"]
             * training
         ),
-        "    results.append([outputs, [each.grad for each in model.parameters()]])",
+        "    results.append([outputs, modular and [p.grad for p in model.parameters()]])",
         "torch.testing.assert_close(results[1], results[0])",
     ]
-    script = (
-        "\n".join(lines).replace("runpy, torch\n", "runpy, torch, torch._inductor.config\n") + "\n"
-    )
+    script = "\n".join(lines) + "\n"
     write_text(folder / "reproduce.py", script)
     write_text(folder / Path(place).name, read_text(Path(place)))
     variables = f"ATEN_CPU_CAPABILITY={settings['isa']} " if settings["isa"] else ""

@@ -231,4 +231,8 @@ def prune(days: float) -> list[Path]:
                 stamp.unlink(missing_ok=True)
                 shutil.rmtree(home)
                 removed.append(home)
+    # What killed sessions left behind. A day at least, so that no running one loses its files.
+    for path in cache_directory("scratch").iterdir():
+        if time.time() - path.stat().st_mtime >= max(days, 1) * 86_400:
+            shutil.rmtree(path, ignore_errors=True)
     return removed
