@@ -48,7 +48,13 @@ def symint_sum() -> Program:
     return program, tuple(torch.randn(size) for size in range(2, 32))
 
 
-def small_transformer() -> Program:
+class SmallTransformer(nn.Module):
     """Large enough for DDP to split its gradients into several buckets."""
-    layer = nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
-    return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False), (torch.randn(4, 16, 128),)
+
+    def __init__(self) -> None:
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.add(self.encoder(x))

@@ -136,8 +136,9 @@ class Judge:
                 continue
             # Atomic additions reorder from run to run; anything beyond that is the model's doing.
             bound = None if _difference_in_kind(second, first) else self._bounds.get(name)
-            allowed = bound.overall + bound.gradient * bound.floor * typical if bound else 0.0
-            if bound is None or Size.of(finite(second) - finite(first)).rms > allowed:
+            if bound is None or Size.of(finite(second) - finite(first)).rms > (
+                30 * bound.floor * max(bound.scale.rms, typical if bound.gradient else 0.0)
+            ):
                 raise ModelFailure(Status.EAGER_TWO_RUNS_DIFFER, f"{name} differs between runs")
             bound.allow(bound.distance(second))
 

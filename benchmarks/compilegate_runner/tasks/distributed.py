@@ -34,8 +34,7 @@ def run(settings: Settings, folder: Path) -> None:
         devices.select(settings.device, rank)
     compiling.configure(settings)
     devices.reseed()
-    module, (batch,) = micro.small_transformer()
-    assert isinstance(module, nn.Module)
+    module, batch = micro.SmallTransformer(), torch.randn(4, 16, 128)
     # Each rank has its own data: if gradients were not averaged, they would differ from eager's.
     mine = batch.chunk(distributed.get_world_size())[rank].to(settings.device)
     subject = Subject(module.to(settings.device).train(), Inputs.of(mine), len(mine))
