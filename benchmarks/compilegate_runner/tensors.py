@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import mmap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -65,6 +66,17 @@ def through_storage(change: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Te
         return view.detach().requires_grad_(tensor.requires_grad)
 
     return convert
+
+
+def unbacked_zeros(tensor: Tensor) -> Tensor | None:
+    """A copy of a large empty cache that takes memory only where it is written. Otherwise None."""
+    plain = tensor.device.type == "cpu" and tensor.layout is torch.strided
+    if not plain or tensor.nbytes < 2**25 or tensor.requires_grad or tensor.count_nonzero():
+        return None
+    if not tensor.is_contiguous() or tensor.untyped_storage().nbytes() != tensor.nbytes:
+        return None
+    pages = mmap.mmap(-1, tensor.nbytes, mmap.MAP_PRIVATE)
+    return torch.frombuffer(pages, dtype=tensor.dtype).view(tensor.shape).detach()
 
 
 def same_bits(left: Any, right: Any) -> bool:

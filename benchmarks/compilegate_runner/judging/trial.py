@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .. import devices
 from ..models.subject import Inputs, Subject
 from ..protocol import SEED, Model, Settings
-from ..tensors import leaves, map_tensors, same_bits, through_storage
+from ..tensors import leaves, map_tensors, same_bits, through_storage, unbacked_zeros
 
 Call = Callable[[nn.Module, Inputs], Any]
 Change = Callable[[Tensor], Tensor]
@@ -80,6 +80,9 @@ class Trial:
         for parameter in (each for each in module.parameters() if id(each) in memo):
             vars(memo[id(parameter)]).update(vars(parameter))  # libraries hang their marks there
         memo.update({id(buffer): change(buffer.detach()) for buffer in module.buffers()})
+        for tensor in _attributes(module).values():
+            if id(tensor) not in memo and (zeros := unbacked_zeros(tensor)) is not None:
+                memo[id(tensor)] = zeros
         return copy.deepcopy(module, memo)
 
     @torch.no_grad()
@@ -230,15 +233,18 @@ def _take_gradients(module: nn.Module, inputs: Inputs, prefix: str) -> Iterator[
             owner.grad = None
 
 
-def _module_state(module: nn.Module) -> dict[str, Tensor]:
-    attributes = {
+def _attributes(module: nn.Module) -> dict[str, Tensor]:
+    return {
         f"{path}.{name}".lstrip("."): value
         for path, owner in module.named_modules()
         for name, value in vars(owner).items()
         if type(value) is Tensor
     }
+
+
+def _module_state(module: nn.Module) -> dict[str, Tensor]:
     return {
-        **_named("attribute ", attributes),
+        **_named("attribute ", _attributes(module)),
         **_named("buffer ", dict(module.named_buffers())),
         **_named("parameter ", dict(module.named_parameters())),
     }

@@ -57,7 +57,7 @@ def run(trial: Trial) -> Record:
     found: dict[str, Any] = {"uncaught_changes": []}
     sound = observe(faults.Fault())
     sound.state = {name: tensor.clone() for name, tensor in sound.state.items()}
-    if trial.settings.dtype == "float32":
+    if trial.settings.dtype in ("float32", "float64"):
         names = _FORWARD + (_BACKWARD if trial.settings.training else ())
         found["faults"] = {name: fate(getattr(faults, name)) for name in names}
     else:

@@ -106,6 +106,8 @@ class Study:
         for dtype, mode in (("bfloat16", "inference"), ("amp", "training")):
             flags = {"task": "sensitivity", "backend": "aot_eager", "mode": mode, "dtype": dtype}
             for record in self.sample(_SAMPLE, dtype, **flags) if mode in self.modes else ():
+                if "faults" in record.measurements:  # it always runs in a wider type
+                    continue
                 error = record.measurements.get("smallest_error_caught")
                 fate = (
                     f"{error:.2%}" if error else "missed" if record.measurements else "not judged"
@@ -159,5 +161,6 @@ def main(project: Project, arguments: Sequence[str]) -> int:
         "not judged",
         "not run",
     )
-    say("\n" + ", ".join(f"{kind}: {fates[kind]}" for kind in kinds))
+    if any(fates[kind] for kind in kinds):
+        say("\n" + ", ".join(f"{kind}: {fates[kind]}" for kind in kinds))
     return int(any(fates[kind] for kind in ("missed", "false alarm", "not judged")))
