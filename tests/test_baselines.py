@@ -111,6 +111,34 @@ def test_a_vendors_overlay_leaves_ours_alone(tmp_path, run):
     assert run(record("b", graph_breaks=2), layers=[ours, theirs]).verdict().word == "red"
 
 
+def test_a_baseline_written_by_hand_gates_and_loses_nothing(repo):
+    path = repo.write(
+        "vendor/default/suite.csv",
+        "Name;Accuracy;Graph breaks;Owner\n# keep\nResNet;PASS;0;vision\n",
+    )
+    save(repo.root / "run.csv", record("resnet", graph_breaks=9))
+    codes = [
+        repo.cli("check", "-f", "run.csv", "--baselines", each).code for each in ("vendor", "vendr")
+    ]
+    assert codes == [1, 2]
+    assert repo.cli("accept", "run.csv", "--baselines=vendor").code == 0
+    _, comment, header, row = path.read_text().splitlines()
+    assert (comment, header[-6:], row) == (
+        "# keep",
+        ",owner",
+        "resnet,*,*,*,*,*,pass,9,100,0,0,,vision",
+    )
+
+
+def test_quarantined_or_unmeasured_models_are_not_accepted(tmp_path, run):
+    row = "model = 'a'\nsuite = 'suite'\nreason = 'a race'\nexpires = 2999-01-01"
+    (tmp_path / "quarantine.toml").write_text(f"[[quarantine]]\n{row}")
+    accept([run(record("a", "fail_accuracy"), record("b"))], [tmp_path], allow_failures=True)
+    assert [each[0] for each in rows(tmp_path)] == ["b"]
+    with pytest.raises(UsageError, match="was measured"):
+        accept([run(record("b", "unfinished"))], [tmp_path])
+
+
 def test_results_that_disagree_are_refused(tmp_path, run):
     with pytest.raises(UsageError, match="disagree"):
         accept([run(record("a")), run(record("a", graph_breaks=1))], [tmp_path])

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate.changes.bisect import search
-from helpers import Repo, commit, git, torchbench_model
+from compilegate.changes.compare import regression
+from helpers import Repo, commit, git, record, torchbench_model
 
 GOOD = "return self.linear(x).relu()"
 BROKEN = "x = self.linear(x); torch._dynamo.graph_break(); return x.relu()"
@@ -48,6 +49,19 @@ def test_the_search_finds_the_first_bad_one_or_all_that_might_be(count, data):
     skipped = data.draw(st.sets(st.integers(1, count - 1))) - {count - 1}
     found = search(count, lambda index: None if index in skipped else index >= first)
     assert first in found and set(found[:-1]) <= skipped and found[-1] not in skipped
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "worse"),
+    [
+        ("pass", "timeout", True),
+        ("fail_accuracy", "crashed", True),
+        ("crashed", "crashed", False),
+        ("crashed", "pass", False),
+    ],
+)
+def test_what_counts_as_a_regression(before, after, worse):
+    assert bool(regression(record("a", before), record("a", after))) == worse
 
 
 def test_compare_names_the_guilty_pin_among_several(project, history):
@@ -108,7 +122,10 @@ def test_bump_prepares_one_pull_request_and_accepts_no_regression(
         "",
     )
 
-    git(project.root, "branch", "--force", "bump/torchbench", commit(project.root, {}))
+    git(project.root, "switch", "bump/torchbench")
+    project.write("models.py", "# a fix")
+    git(project.root, "commit", "--all", "--amend", "--no-edit")
+    git(project.root, "switch", "main")
     assert "someone has added commits" in project.nox("-s", "bump", "--", "torchbench").text
 
 

@@ -3,6 +3,7 @@
 import datetime
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 
 from compilegate import UsageError, check_csv
 from compilegate.gate.outcomes import read_outcomes
+from compilegate.gate.results import write_results
+from compilegate.gate.verdict import Finding, Kind
 from compilegate.support.sheets import as_csv
 from compilegate_runner.protocol import Status
 from helpers import CPU, ROOT, execute, record, save
@@ -90,6 +93,8 @@ def test_a_pass_without_a_graph_fails(files):
         (HEADER + 'a,pass,0,"1,234",0\n', "ambiguous"),
         (HEADER + "a,pass,0,1,0,7\n", "more cells"),
         ("name,accuracy,unique_graphs\na,pass", "cut short"),
+        ("name,accuracy,unique_graphs,graph_breaks\na,pass,1", "cut short"),
+        ('name,accuracy,note\na,pass,"see\nb,fail_accuracy,\n', "swallows rows"),
         ("name,accuracy,accuracy\na,pass,pass\n", "two columns"),
         (b"PK\x03\x04\0\0\x81", "not a text file"),
         pytest.param("x" * 32_000_001, "32 MB limit", id="huge"),
@@ -206,6 +211,17 @@ def test_results_of_a_later_format_are_refused(tmp_path):
     sidecar.write_text(sidecar.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(UsageError, match="Upgrade compilegate"):
         check_csv(path)
+    sidecar.write_text("")
+    with pytest.raises(UsageError, match="not valid JSON"):
+        check_csv(path)
+
+
+def test_a_missed_target_stays_missed(tmp_path):
+    results = save(path := tmp_path / "run.csv", record("a"), task="performance")
+    write_results(
+        path, replace(results, findings=(Finding("a", Kind.FAILED, "REGRESSION", "pass"),))
+    )
+    assert check_csv(path).exit_code == 1
 
 
 @pytest.mark.parametrize(
@@ -215,6 +231,7 @@ def test_results_of_a_later_format_are_refused(tmp_path):
         ("fail_accuracy", -1, "", "FAIL"),
         ("fail_accuracy", 9, 'device = "cuda"', "FAIL"),
         ("crashed", 9, "", "FAIL"),
+        ("fail_to_run", 9, "", "FAIL"),
         ("timeout", 9, "", "FAIL"),
     ],
 )

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from selenium import webdriver
 
+from compilegate.gate.results import write_results
 from helpers import record, save
 
 NASTY = "<img src=x onerror=\"document.title='run'\">|`@team`"
@@ -73,6 +74,20 @@ def test_a_missing_shard_run_or_config_fails(repo):
     shutil.copytree(repo.root / "new/2", repo.root / "new/2-again")
     assert repo.cli("report", "new").code == 2
     assert repo.cli("report", "nowhere").code == 2
+
+
+def test_leftovers_selections_and_empty_runs_do_not_make_a_green_report(repo):
+    results = save(repo.root / "new/1/a.csv", record("x"), shards=2)
+    save(repo.root / "new/2/a.csv", record("y"), shard=2, shards=2, versions={"torch": "1.0"})
+    assert "from another run" in repo.cli("report", "new").text
+    save(repo.root / "new/2/a.csv", record("y", "not_run"), shard=2, shards=2)
+    assert repo.cli("report", "new").code == 1
+    write_results(
+        repo.root / "new/1/a.csv", replace(results, place=replace(results.place, narrowed=True))
+    )
+    assert report(repo, '--matrix={"include": [{"config": "cfg", "shard": 1}]}')[1]["missing"] == [
+        "cfg-1"
+    ]
 
 
 def test_failures_are_sorted_by_what_to_do_and_grouped_by_cause(mixed, github):

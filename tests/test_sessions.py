@@ -65,6 +65,7 @@ def test_a_wrong_backend_is_red_and_its_replay_command_works(with_checkout):
     replay = next(line for line in done.out.splitlines() if "replay:" in line).split()[2:]
     again = repo.nox(*replay)
     assert again.code == 1 and "RED: 1 of 1 compared, 1 failed" in again.out
+    assert repo.records(f"{RESULTS}/dynamo_eager_mine-1/inference_mine.json") == records
 
 
 def test_any_model_of_the_checkout_can_be_named_and_one_that_cannot_install_fails_alone(

@@ -128,7 +128,11 @@ class Pool:
             log=str(folder / "log.txt"),
             cache=job.compile_cache or str(folder / "cache"),
             device=min(range(limits.devices), key=busy.count),
-            compile_threads=max(1, limits.cores // min(limits.workers, len(job.models))),
+            # On the CPU these are threads that wait for g++: two keep a core busy to the end.
+            compile_threads=max(
+                2 if job.settings.device == "cpu" else 1,
+                limits.cores // min(limits.workers, len(job.models)),
+            ),
         )
         timeout = (model.timeout or job.timeout) if model else min(max(job.timeout, 60), 300)
         self._running[self._start(assignment)] = _Running(

@@ -34,7 +34,7 @@ def record_durations(folder: Path, records: Mapping[tuple[str, str], Record]) ->
     new = {
         key: (record.timings["cpu"], record.peak_gigabytes)
         for key, record in records.items()
-        if record.status is Status.PASS
+        if record.status is Status.PASS and "cpu" in record.timings
     }
     merged = sorted({**read_durations(folder), **new}.items())
     rows = [[*key, *(f"{each:.1f}" for each in values)] for key, values in merged]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from compilegate_runner.protocol import Status
+
 from ..envs.pins import Pin
 from ..support.console import notice, one_line, say
 from ..support.errors import UsageError, unknown
@@ -44,7 +46,11 @@ def bisect(workload: Workload, name: str, good: str, bad: str) -> int:
         return workload.run(workload.stage(pin.label, None, candidates.with_tied(pin, pins)), only)
 
     first, last = run(steps[0]), run(steps[-1])
-    causes = {case: regression(record_of(first, case), record_of(last, case)) for case in first}
+    causes = {
+        case: regression(record_of(first, case), record_of(last, case))
+        for case in first
+        if record_of(first, case).status is Status.PASS
+    }
     regressed = {case: first[case] for case, cause in causes.items() if cause}
     if not regressed:
         raise UsageError(

@@ -12,6 +12,7 @@ from ..envs.git import git
 from ..support.commands import CommandFailed
 from ..support.errors import UsageError
 
+# It names the tree, so that it does not survive an amendment.
 _TRAILER = "Bumped-by: compilegate"
 
 
@@ -59,7 +60,7 @@ class Branch:
                 entry = f"100644,{blob},{place.resolve().relative_to(top)}"
                 git("update-index", "--add", "--cacheinfo", entry, cwd=top, env=env)
             tree = git("write-tree", cwd=top, env=env)
-            message = ["-m", subject, "-m", body, "-m", _TRAILER]
+            message = ["-m", subject, "-m", body, "-m", f"{_TRAILER} {tree}"]
             commit = git(
                 *self._identity(), "commit-tree", tree, "-p", "HEAD", *message, cwd=top, env=env
             )
@@ -77,7 +78,8 @@ class Branch:
         )
 
     def _require_ours(self, tip: str) -> None:
-        if _TRAILER not in self._git("show", "--no-patch", "--format=%B", tip).splitlines():
+        tree, *message = self._git("show", "--no-patch", "--format=%T%n%B", tip).splitlines()
+        if f"{_TRAILER} {tree}" not in message:
             raise UsageError(
                 f"someone has added commits to {self.name}. Merge or delete that branch first."
             )

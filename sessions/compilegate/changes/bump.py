@@ -82,6 +82,8 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     refresh_locks(project, (), str(new))
     comparison = compare(workload, workload.stage("old", None), new)
     say(describe.as_terminal(comparison))
+    if len(comparison.still_failing) == len(comparison.new):
+        raise UsageError("every model fails on both sides, which is no evidence. Select others.")
 
     for pin in _with_recorded_commits(moved, comparison):
         write_text(new / f"{pin.name}.txt", pin.text())
@@ -125,7 +127,11 @@ def _improved_baselines(workload: Workload, comparison: Comparison) -> Mapping[P
     project, copy = workload.project, workload.folder / "baselines"
     if project.baselines.exists():
         shutil.copytree(project.baselines, copy)
-    unique = {run.run_id: run for run in comparison.new.values() if run.task == "accuracy"}
+    unique = {
+        run.run_id: run
+        for run in comparison.new.values()
+        if run.task == "accuracy" and not run.baselines
+    }
     if unique:
         runs = [replace(run, pin_set="default") for run in unique.values()]
         accept(runs, [*project.baseline_layers[:-1], copy], only_improvements=True)

@@ -16,13 +16,12 @@ from ..envs.pins import Pin
 from ..gate.outcomes import Outcome
 from ..gate.rules import Context, break_signature, judge
 from ..gate.speed import Speed
+from ..gate.targets import Target, default_margin, judge_exact
 from ..gate.verdict import Kind
 from ..support.commands import CommandFailed
 from ..support.console import notice, one_line
 from ..support.errors import UsageError
 from .workload import Case, Measured, Workload
-
-_SLOWER = 0.95
 
 
 @dataclass(frozen=True)
@@ -63,17 +62,24 @@ def stage_side(workload: Workload, name: str, side: str) -> Path:
 
 
 def regression(before: Record, after: Record) -> str:
-    """What got worse; empty if nothing did. A model that failed before cannot regress."""
+    """What got worse; empty if nothing did. As at the gate, failing in a new way counts."""
+    if after.status is not Status.PASS:
+        return "" if after.status is before.status else f"{after.status}: {after.cause}"
     if before.status is not Status.PASS:
         return ""
-    if after.status is not Status.PASS:
-        return f"{after.status}: {after.cause}"
     context = Context({after.name: after}, {after.name: list(map(break_signature, before.breaks))})
     finding = judge(after.name, Outcome.of(after), Outcome.of(before), context)
+    worse = list(finding.details) if finding.kind is Kind.FAILED else []
     old, new = Speed.of(before), Speed.of(after)
-    if old and new and new.high < _SLOWER * old.low:
-        return f"the speedup fell from {old.speedup:.3f} to {new.speedup:.3f}"
-    return "; ".join(finding.details) if finding.kind is Kind.FAILED else ""
+    if old and new and new.high < (1 - default_margin("speedup")) * old.low:
+        worse.append(f"the speedup fell from {old.speedup:.3f} to {new.speedup:.3f}")
+    exact = {"compression_ratio": (old.compression, new.compression)} if old and new else {}
+    if metric := after.measurements.get("metric"):
+        exact[metric] = (min(before.measurements["counts"]), min(after.measurements["counts"]))
+    for metric, (was, now) in exact.items():
+        if was and judge_exact(metric, now, Target(was, default_margin(metric)))[0] is Kind.FAILED:
+            worse.append(f"{metric} went from {was:.6g} to {now:.6g}")
+    return "; ".join(worse)
 
 
 def record_of(measured: Measured, case: Case) -> Record:

@@ -14,8 +14,9 @@ from ..gate.accept import accept as accept_results
 from ..gate.check import check_csv
 from ..gate.outcomes import read_outcomes
 from ..gate.results import find_results, read_results, sidecar
-from ..running.bench import baseline_layers
+from ..running.bench import baseline_layers, require_overlay
 from ..support.console import notice, one_line, say
+from ..support.errors import UsageError
 from .command import command
 
 
@@ -48,7 +49,7 @@ def add_commands(commands: Any) -> None:
     add("--accept-failures", action="store_true", help="also record new failures as expected")
     add("--durations", action="store_true", help="record times and memory too; this moves shards")
     add("--dry-run", action="store_true", help="show the diff, and write nothing")
-    add("--baselines", metavar="DIR", default="", help="write to this overlay")
+    add("--baselines", metavar="DIR", default="", help="write to this overlay (default: the run's)")
 
 
 def check(
@@ -60,7 +61,11 @@ def check(
     shard, shards = partition(options)
     if expected and shards > 1 and not (only or runs):
         only = _upstream_shard(actual, expected, shard, shards)
-    layers = baseline_layers(load_project(), baselines) if runs else ()
+    require_overlay(baselines)
+    if not (runs or expected):
+        notice("with no --expected and no JSON record beside the CSV, only statuses are checked")
+    overlay = baselines or next((run.baselines for run in runs.values()), "")
+    layers = baseline_layers(load_project(), overlay) if runs else ()
     verdict = check_csv(actual, expected, planned=only, baselines=layers, strict=options.is_strict)
     say("\n".join(f"{one_line(each.name):<34} {each.word}" for each in verdict.findings))
     say("\n".join([*summary.details(verdict, runs), "", summary.conclusion({"": verdict})]))
@@ -83,7 +88,10 @@ def accept(
 ) -> int:
     """Merge local or downloaded results into the baselines, and show the diff."""
     runs = list(find_results(results).values())
-    layers = baseline_layers(load_project(), baselines)
+    overlays = {baselines or run.baselines for run in runs}
+    if len(overlays) > 1:
+        raise UsageError("these results have different baselines. Accept each config's alone.")
+    layers = baseline_layers(load_project(), overlays.pop())
     acceptance = accept_results(runs, layers, allow_failures=accept_failures, write=not dry_run)
     say(acceptance.report("--accept-failures"))
     if durations and not (dry_run or acceptance.refused):

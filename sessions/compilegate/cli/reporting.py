@@ -76,7 +76,12 @@ def add_commands(commands: Any) -> None:
 def matrix(workflows: list[str], label: list[str], event: Path | None, selected: str) -> int:
     """Print a workflow's jobs, as the JSON of a GitHub Actions matrix."""
     payload = read_json(event) if event else {}
-    labels = [*label, *(each["name"] for each in payload.get("pull_request", {}).get("labels", ()))]
+    if not isinstance(payload, dict):
+        raise UsageError(f"{event} is not an event of GitHub's. Pass $GITHUB_EVENT_PATH.")
+    labels = [
+        *label,
+        *(each["name"] for each in (payload.get("pull_request") or {}).get("labels", ())),
+    ]
     if number := matrices.pull_request_of(payload.get("ref") or ""):
         labels += GitHub().labels(number)
     say(json.dumps({"include": matrices.matrix(load_project(), workflows, labels, selected)}))
@@ -160,7 +165,7 @@ def submit(
         for config, shard in shards
         for pins in (() if own_pins else config.pin_sets) or ("",)
     ]
-    merged = merge(find_results([folder], may_be_empty=True), planned=planned)
+    merged = merge(find_results([folder], may_be_empty=True), planned=planned, narrowed=True)
     write_text(folder / "report.html", redact(page.as_html(merged)))
     notice(f"the results and report.html are in {folder}")
     return _conclude(merged)

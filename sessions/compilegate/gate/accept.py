@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compilegate_runner.protocol import Record, Status
 
 from ..support.console import one_line, redact
 from ..support.errors import UsageError
-from ..support.files import digest, locked, shown, write_together
+from ..support.files import MEGABYTE, digest, locked, read_text, shown, write_together
 from .baselines import Baseline, Rule, baseline_path, expectations, read_baseline, winner
-from .outcomes import Outcome
+from .outcomes import Outcome, respelt
+from .quarantine import quarantined
 from .results import Results
 from .rules import Context, break_signature, judge
 from .scope import Scope, cause_signature
@@ -61,9 +63,11 @@ def accept(
     with locked(f"baselines-{digest(layers[-1].resolve())}", "another accept"):
         for key in sorted({(run.pin_set, run.suite) for run in runs}):
             *below, top = (read_baseline(baseline_path(layer, *key)) for layer in layers)
-            before = top.table() if top.path.exists() else ""
+            before = read_text(top.path, 32 * MEGABYTE) if top.path.exists() else ""
             chosen = [run for run in runs if (run.pin_set, run.suite) == key]
-            measured = list(_measured(chosen, [*below, top], only_improvements))
+            _match_spelling([*below, top], chosen)
+            steady = [_without_quarantined(run, layers) for run in chosen]
+            measured = list(_measured(steady, [*below, top], only_improvements))
             if not allow_failures:
                 refused += _new_failures(measured, [*below, top])
             _merge(measured, below, top)
@@ -71,9 +75,24 @@ def accept(
                 texts.update({path: redact(text) for path, text in top.texts().items()})
                 old, new, name = before.splitlines(), top.table().splitlines(), shown(top.path)
                 diff += difflib.unified_diff(old, new, name, name, n=0, lineterm="")
+        if not (texts or only_improvements):
+            raise UsageError("no model in these results was measured. Run them again.")
         if write and not refused:
             write_together(texts)
     return Acceptance("\n".join(diff), tuple(refused))
+
+
+def _match_spelling(layers: Sequence[Baseline], runs: Sequence[Results]) -> None:
+    names = [name for run in runs for name in run.records]
+    for layer in layers:
+        layer.rules = respelt(layer.rules, names)
+        layer.other_cells = respelt(layer.other_cells, names)
+
+
+def _without_quarantined(run: Results, layers: Sequence[Path]) -> Results:
+    """A quarantine ends; a failure written into the baseline would not."""
+    excused = quarantined(layers, run.suite, run.scope, datetime.date.today())
+    return replace(run, models=tuple(each for each in run.models if each.name not in excused))
 
 
 def _as_expected(record: Record) -> Outcome:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,10 +11,11 @@ from ..support.errors import UsageError
 from ..support.files import shown
 from ..support.sheets import Sheet
 from .baselines import baseline_path, expectations, read_baseline
-from .outcomes import Outcome, read_outcomes
+from .outcomes import Outcome, read_outcomes, respelt
 from .quarantine import quarantined
 from .results import Results, read_results, sidecar
 from .rules import Context, judge
+from .targets import TARGET_WORDS
 from .verdict import Finding, Kind, Verdict
 
 StrPath = str | os.PathLike[str]
@@ -51,9 +51,11 @@ def check_csv(
         names = list(planned)
     else:
         names = [name for run in ours for name in run.records]
+        wanted = respelt(wanted, names)
         if expected is not None and (len(ours) < len(runs) or _whole_suite(ours)):
             names += [name for name in wanted if not any(name in run.skipped for run in ours)]
-    outcomes = _respelt(outcomes, [*wanted, *names])
+    outcomes = respelt(outcomes, names or list(wanted))
+    wanted = respelt(wanted, [*outcomes, *names])
     findings = [
         judge(name, outcomes.get(name), wanted.get(name), context)
         for name in dict.fromkeys([*outcomes, *names])
@@ -63,6 +65,16 @@ def check_csv(
             each if each.name in context.records or each.name not in outcomes else _stray(each)
             for each in findings
         ]
+    # Targets are judged while measuring, so those findings are taken as they were recorded.
+    timed = {
+        each.name: each
+        for run in ours
+        for each in run.findings or ()
+        if each.word in TARGET_WORDS.values()
+    }
+    findings = [
+        timed.get(each.name, each) if each.kind is Kind.PASSED else each for each in findings
+    ]
     return Verdict(tuple(findings), strict)
 
 
@@ -118,19 +130,6 @@ def _read_expected(path: Path, runs: Sequence[Results]) -> dict[str, Outcome]:
 def _whole_suite(runs: Sequence[Results]) -> bool:
     shards = {run.place.shard for run in runs if run.whole_suite}
     return len(shards) == runs[0].place.shards
-
-
-def _respelt(outcomes: dict[str, Outcome], names: Sequence[str]) -> dict[str, Outcome]:
-    """Match names that differ from a planned or expected one only in letter case."""
-    exact = set(names)
-    if exact >= outcomes.keys():
-        return outcomes
-    spellings = {name.casefold(): name for name in exact}
-    respelt = [name if name in exact else spellings.get(name.casefold(), name) for name in outcomes]
-    if len(set(respelt)) < len(respelt):
-        name = Counter(respelt).most_common(1)[0][0]
-        raise UsageError(f"duplicate rows for {name}, in different letter case. Keep one.")
-    return dict(zip(respelt, outcomes.values(), strict=True))
 
 
 def _stray(finding: Finding) -> Finding:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from compilegate_runner.protocol import Record, Status
 
 from ..support.errors import UsageError, unknown
 from ..support.sheets import Sheet
 
+_Row = TypeVar("_Row")
 METRICS = ("graph_breaks", "calls_captured", "fallbacks_to_eager", "recompiles")
 _STATUSES = MappingProxyType({each.value.lower(): each for each in Status})
 
@@ -43,8 +45,11 @@ def parse_outcome(sheet: Sheet, line: int, cells: Sequence[str | None]) -> Outco
     status = _STATUSES.get(word) or _STATUSES.get(re.sub(r"_at_\d+$", "", word))
     if status is None:
         raise unknown("status", cells[0] or "", map(str, Status), f"{sheet.name}, line {line}")
-    if status is Status.PASS and cells[5] is None and "unique_graphs" in sheet.columns:
-        raise sheet.error(line, "the row is cut short. Run the benchmark again")
+    # Results have this column. A baseline, which does not, may leave its last cells out.
+    if status is Status.PASS and "unique_graphs" in sheet.columns:
+        named = zip(OUTCOME_COLUMNS, cells, strict=True)
+        if any(cell is None and column in sheet.columns for column, cell in named):
+            raise sheet.error(line, "the row is cut short. Run the benchmark again")
     counts = [
         sheet.count(line, column, cell) if cell else None
         for column, cell in zip(OUTCOME_COLUMNS[1:6], cells[1:6], strict=True)
@@ -65,3 +70,16 @@ def read_outcomes(path: Path) -> dict[str, Outcome]:
     if not outcomes:
         raise UsageError(f"{sheet.name} has a header but no rows. Run the benchmark again.")
     return outcomes
+
+
+def respelt(rows: dict[str, _Row], names: Sequence[str]) -> dict[str, _Row]:
+    """Match names that differ from a planned or expected one only in letter case."""
+    exact = set(names)
+    if exact >= rows.keys():
+        return rows
+    spellings = {name.casefold(): name for name in exact}
+    matched = [name if name in exact else spellings.get(name.casefold(), name) for name in rows]
+    if len(set(matched)) < len(matched):
+        name = Counter(matched).most_common(1)[0][0]
+        raise UsageError(f"duplicate rows for {name}, in different letter case. Keep one.")
+    return dict(zip(matched, rows.values(), strict=True))

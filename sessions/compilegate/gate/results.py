@@ -36,7 +36,7 @@ class Place:
     pins: str = ""
     replay: tuple[str, ...] = ()
     adapted: str = ""
-    named_models: bool = False
+    narrowed: bool = False
 
     @property
     def session(self) -> str:
@@ -64,6 +64,7 @@ class Results:
     skipped: Mapping[str, str] = field(default_factory=dict)
     selectors: Mapping[str, str] = field(default_factory=dict)
     budgets: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    baselines: str = ""
     pin_set: str = "default"
     pins: Mapping[str, str] = field(default_factory=dict)
     commits: Mapping[str, str] = field(default_factory=dict)
@@ -149,9 +150,10 @@ def read_results(path: Path) -> Results | None:
     """None if there is no such file, or it is someone else's JSON, such as upstream's."""
     if not path.is_file():
         return None
-    with path.open("rb") as file:
-        if FORMAT.encode() not in file.read(200).replace(b"\0", b""):
-            return None
+    data = path.read_bytes()
+    cut_short = len(data) < 64 and path.with_suffix(".csv").exists()
+    if not cut_short and FORMAT.encode() not in data.replace(b"\0", b""):
+        return None
     document = read_json(path)
     try:
         require_version(document["version"], VERSION, shown(path))

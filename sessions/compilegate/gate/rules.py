@@ -13,7 +13,8 @@ from .verdict import Finding, Kind
 
 _LEAST_CAPTURED = 0.95
 _LOWER_IS_BETTER = ("graph_breaks", "fallbacks_to_eager", "recompiles")
-_NEVER_EXCUSED = (Status.CRASHED, Status.TIMEOUT, Status.INFRA_ERROR, Status.UNFINISHED)
+# Quarantine is for models that ran to their end, with numbers or counts that vary.
+_EXCUSABLE = (Status.PASS, Status.FAIL_ACCURACY, Status.EAGER_TWO_RUNS_DIFFER, Status.NO_SIGNAL)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def judge(name: str, actual: Outcome | None, expected: Outcome | None, context: 
     else:
         finding = _judge_failure(name, actual, expected, context)
     reason = context.quarantined.get(name)
-    excusable = actual.status not in (*_NEVER_EXCUSED, Status.NOT_RUN)
+    excusable = actual.status in _EXCUSABLE and finding.word == "FAIL"
     if reason and excusable and finding.kind is Kind.FAILED:
         details = (*finding.details, f"quarantined: {reason}")
         return finding._replace(kind=Kind.QUARANTINED, word="FAIL_BUT_FLAKY", details=details)

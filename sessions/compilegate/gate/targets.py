@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ..support.files import digest, file_name, locked, write_text
@@ -14,6 +15,9 @@ from .verdict import Kind
 
 VERSION = 1
 MOST_ROUNDS = 4
+TARGET_WORDS = MappingProxyType(
+    {Kind.FAILED: "REGRESSION", Kind.INCONCLUSIVE: "INCONCLUSIVE", Kind.STALE: "WIN"}
+)
 _COLUMNS = ("hardware", "run", "name", "metric", "target", "margin")
 
 

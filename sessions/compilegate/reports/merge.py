@@ -106,7 +106,10 @@ def merge(
     runs: Mapping[Path, Results],
     base: Mapping[Path, Results] | None = None,
     planned: Sequence[Shard] = (),
+    *,
+    narrowed: bool = False,
 ) -> Report:
+    """``narrowed`` says that the planned shards were meant to run only some of their models."""
     base = base or {}
     require_complete(base.values(), "a base")
     before = {
@@ -115,7 +118,15 @@ def merge(
         for each in run.verdict().of_kind(Kind.FAILED)
     }
     cells: dict[tuple[str, str, int], Cell] = {}
+    origins: dict[str, object] = {}
     for path, run in runs.items():
+        packages = {name: each for name, each in run.versions.items() if name != "python"}
+        origin = (run.scope, packages, run.place.shards)
+        if origins.setdefault(_column(run), origin) != origin:
+            raise UsageError(
+                f"{shown(path)} has other versions, settings or shards than the rest of "
+                f"{_column(run)}. It is from another run: leave it out, or run it again."
+            )
         for finding in run.verdict().findings:
             key = (_column(run), finding.name, run.place.shard)
             if key in cells:
@@ -126,7 +137,11 @@ def merge(
     notes = {
         f"{run.place.config}: {run.place.adapted}" for run in runs.values() if run.place.adapted
     }
-    missing = tuple(_missing(list(runs.values()), planned))
+    notes.update(
+        f"{_column(run)}: only selected models ran" for run in runs.values() if run.place.narrowed
+    )
+    whole = [run for run in runs.values() if narrowed or not (planned and run.place.narrowed)]
+    missing = tuple(_missing(whole, planned))
     return Report(tuple(cells[key] for key in sorted(cells)), missing, tuple(sorted(notes)))
 
 
@@ -174,6 +189,8 @@ def _cell(path: Path, run: Results, finding: Finding, on_base: Finding | None) -
     elif category is Category.NEW and on_base and _same_failure(finding, on_base):
         category = Category.ON_BASE
     doubtful = run.strict and category in (Category.STALE, Category.INCONCLUSIVE)
+    if category is Category.NOT_RUN and all(each.status is Status.NOT_RUN for each in run.models):
+        category = Category.INFRASTRUCTURE
     record = run.records.get(finding.name)
     return Cell(
         _column(run),
@@ -201,7 +218,7 @@ def _missing(runs: list[Results], planned: Sequence[Shard]) -> Iterator[str]:
         place = run.place
         name = place.config or f"{run.suite} {run.scope}"
         found.setdefault(Shard(name, place.shard, place.pins), []).append(run)
-        if not (planned or place.named_models):
+        if not (planned or place.narrowed):
             wanted.update(Shard(name, each, place.pins) for each in range(1, place.shards + 1))
     for shard in sorted(wanted):
         if shard not in found and (shard.pins or not any(each[:2] == shard[:2] for each in found)):

@@ -21,7 +21,7 @@ from ..gate.results import Place, Results
 from ..gate.scope import Scope
 from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import cache_directory, digest, locked
+from ..support.files import cache_directory, digest, locked, shown
 from . import launcher, machine, reuse
 from .recorder import Recorder
 from .setting import Setting, roster
@@ -31,6 +31,14 @@ def baseline_layers(project: Project, overlay: str) -> tuple[Path, ...]:
     return tuple(
         dict.fromkeys([*project.baseline_layers, *([Path(overlay).resolve()] if overlay else [])])
     )
+
+
+def require_overlay(overlay: str) -> None:
+    """A mistyped folder would otherwise read as one with no rows, which nothing can fail."""
+    if overlay and not Path(overlay).is_dir():
+        raise UsageError(
+            f"--baselines {overlay} is not a folder. Correct it, or accept into it first."
+        )
 
 
 def run_bench(
@@ -108,6 +116,7 @@ def blank_results(
         skipped=selection.skipped if selection else {},
         selectors={each.model.name: each.selector for each in entries if each.selector},
         budgets={each.model.name: budget for each in entries if (budget := _budget(each.model))},
+        baselines=shown(Path(planned.options.baselines)) if planned.options.baselines else "",
         pin_set=setting.pin_set,
         pins={
             **setting.env.checks,

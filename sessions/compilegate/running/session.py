@@ -25,7 +25,7 @@ from ..support.console import notice, one_line, say
 from ..support.errors import UsageError
 from ..support.files import digest, file_name, locked, shown, write_text
 from . import machine
-from .bench import baseline_layers, blank_results, gate, run_bench
+from .bench import baseline_layers, blank_results, gate, require_overlay, run_bench
 from .cachebench import run_cachebench
 from .distributed import run_distributed
 from .recorder import Recorder, discard
@@ -33,28 +33,12 @@ from .setting import Setting, prepare
 from .targets import run_against_targets
 from .unit_tests import run_tests
 
+_NARROWING = ("only", "filter", "exclude", "exclude_exact", "fast", "run")
 # Flags that say where results go or which models run, and so have no place in a replay command.
 _NOT_REPLAYED = (
-    *(
-        "only",
-        "filter",
-        "exclude",
-        "exclude_exact",
-        "fast",
-        "total_partitions",
-        "partition_id",
-        "run",
-    ),
-    *(
-        "output",
-        "output_directory",
-        "accept",
-        "accept_failures",
-        "strict",
-        "jobs",
-        "cache",
-        "no_checkout",
-    ),
+    *_NARROWING,
+    *("total_partitions", "partition_id", "no_checkout", "output", "output_directory"),
+    *("accept", "accept_failures", "strict", "jobs", "cache"),
 )
 
 
@@ -70,7 +54,12 @@ def run_session(
         raise UsageError(
             "a session names its own files. Use --output-directory instead of --output."
         )
-    folder = folder or results_folder(project, given) / config.session(shard)
+    _require_baselines(given)
+    if folder is None:
+        parent = results_folder(project, given)
+        if _narrowed(given) and "output_directory" not in given:
+            parent = parent.with_name("selected")  # a replay must not replace the shard's results
+        folder = parent / config.session(shard)
     _clear(folder, config.session(shard))
     if "pins" in given or "python" in given or not config.pin_sets:
         return _run_once(project, config, shard, given, folder)
@@ -81,6 +70,15 @@ def run_session(
             _run_once(project, config, shard, chosen, folder / file_name(Path(pins).name))
         )
     return results
+
+
+def _narrowed(given: Mapping[str, Any]) -> bool:
+    return not given.keys().isdisjoint(_NARROWING)
+
+
+def _require_baselines(given: Mapping[str, Any]) -> None:
+    if given.keys().isdisjoint(["accept", "accept_failures"]):
+        require_overlay(given.get("baselines", ""))
 
 
 def install(project: Project, config: Config, shard: int, given: Mapping[str, Any]) -> None:
@@ -207,12 +205,13 @@ def _place(
         shown(Path(planned.options.pins)) if planned.options.pins else "",
         ("nox", "-s", session, "--", *spell(flags)),
         adapted,
-        named_models="only" in given,
+        narrowed=_narrowed(given),
     )
 
 
 def run_alone(project: Project, suite_name: str, given: Mapping[str, Any]) -> dict[Path, Results]:
     """``compilegate bench``: one run, outside any config."""
+    _require_baselines(given)
     suite, options = project.suite(suite_name), layered(given)
     timed = "_performance" if options.task == "performance" else ""
     output = Path(options.output or f"{options.mode}_{suite.report_name}{timed}.csv")

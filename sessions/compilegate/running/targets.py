@@ -50,13 +50,7 @@ def run_against_targets(
         if accepting:
             if timed and number < _ROUNDS_FOR_A_TARGET and len(right) == len(rounds):
                 continue
-            rules.update_targets(paths[-1], values)
-            say(
-                "\n".join(
-                    f"{shown(paths[-1])}: {key.name} {key.metric} = {value:.6g}"
-                    for key, value in values.items()
-                )
-            )
+            _accept(paths, planned, right, values)
         targets = _targets(paths, planned, values)
         judged = {name: _judge(each, values, targets) for name, each in right.items()}
         doubtful = any(
@@ -73,6 +67,25 @@ def run_against_targets(
     for finding in (each for each in judged.values() if each.kind is Kind.PASSED):
         notice(f"{finding.name}: {'; '.join(finding.details)}")
     return recorder.results
+
+
+def _accept(
+    paths: Sequence[Path],
+    planned: PlannedRun,
+    rounds: Mapping[str, list[Record]],
+    values: Mapping[Key, float],
+) -> None:
+    """A target moves to a value that would have failed it only with --accept-failures."""
+    targets, accepted = _targets(paths, planned, values), {}
+    for key, value in values.items():
+        before = f"{targets[key].value:.6g}" if key in targets else "none"
+        worse = _judge(rounds[key.name], {key: value}, targets).kind is Kind.FAILED
+        if worse and not planned.options.accept_failures:
+            say(f"{key.name} {key.metric} stays {before}: {value:.6g} needs --accept-failures")
+        else:
+            accepted[key] = value
+            say(f"{shown(paths[-1])}: {key.name} {key.metric}: {before} -> {value:.6g}")
+    rules.update_targets(paths[-1], accepted)
 
 
 def _hardware(results: Results, metric: str) -> str:
@@ -153,7 +166,5 @@ def _judge(
             rulings.append(rules.judge_exact(key.metric, value, targets[key]))
     rulings = rulings or [(Kind.FAILED, "the run's task does not measure what its gate names")]
     kind = min((kind for kind, _ in rulings), key=_WORST_FIRST.index)
-    word = {Kind.FAILED: "REGRESSION", Kind.STALE: "WIN", Kind.PASSED: "PASS"}.get(
-        kind, "INCONCLUSIVE"
-    )
+    word = rules.TARGET_WORDS.get(kind, "PASS")
     return Finding(name, kind, word, "pass", tuple(text for _, text in rulings))

@@ -57,9 +57,12 @@ class Sheet:
         reader = csv.reader(
             (line + "\n" for line in self._lines), delimiter=self._delimiter, skipinitialspace=True
         )
+        line = self._start + 1
         try:
             for cells in reader:
-                line = self._start + 1 + reader.line_num
+                first, line = line + 1, self._start + 1 + reader.line_num
+                if line > first and self._swallows_rows(first, line):
+                    raise self.error(first, "a quote opens here and swallows rows. Close it")
                 if not "".join(cells).strip() or cells[0].startswith("#"):
                     continue
                 if (
@@ -73,6 +76,17 @@ class Sheet:
                 yield line, [_text(cells[place]) if place < size else None for place in places]
         except csv.Error as error:
             raise self.error(self._start + reader.line_num, f"{error}. Check its quotes") from None
+
+    def _swallows_rows(self, first: int, last: int) -> bool:
+        """A cell may span lines, but not lines that look like rows."""
+        spanned = self._lines[first - self._start - 1 : last - self._start - 1]
+        return any(each.count(self._delimiter) >= len(self._header) - 1 for each in spanned)
+
+    def other_columns(self, known: Collection[str]) -> list[str]:
+        return [each for each in self._header if each and each not in known]
+
+    def comments(self) -> list[str]:
+        return [each for each in (*self.preamble, *self._lines) if each.startswith("#")]
 
     def error(self, line: int, problem: str) -> UsageError:
         return UsageError(f"{self.name}, line {line}: {problem}.")
