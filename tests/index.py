@@ -14,8 +14,10 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
         wheel.writestr("timm/__init__.py", pathlib.Path("vendored/value.py").read_text())
         info = "timm-0.1.dist-info/"
         needs = "Requires-Dist: helper\\nRequires-Dist: torch==0.0\\n"
-        wheel.writestr(info + "METADATA", "Metadata-Version: 2.1\\nName: timm\\nVersion: 0.1\\n" + needs)
-        wheel.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        head = "Metadata-Version: 2.1\\nName: timm\\nVersion: 0.1\\n"
+        wheel.writestr(info + "METADATA", head + needs)
+        tags = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
+        wheel.writestr(info + "WHEEL", tags)
         wheel.writestr(info + "RECORD", "")
     return name
 """

@@ -43,8 +43,8 @@ def test_one_wrong_element_is_caught_on_any_scale(repo):
         r"step 1: output: .*error.* is [\d.e-]+, over the bound [\d.e-]+", records["mlp"]["cause"]
     )
     assert (
-        "replay: compilegate bench custom --device cpu --backend backends.py:one_element --only models.py:faint"
-        in done.out
+        "replay: compilegate bench custom --device cpu "
+        "--backend backends.py:one_element --only models.py:faint" in done.out
     )
 
 
@@ -68,7 +68,12 @@ def test_lost_updates_of_buffers_are_caught_in_training(repo):
 
 
 def test_nan_in_both_does_not_excuse_the_rest_in_bfloat16(repo):
-    _, records = repo.bench(["partly_nan", "mlp"], "--bfloat16", "--backend=backends.py:halved")
+    _, records = repo.bench(
+        ["partly_nan", "mlp"],
+        "--bfloat16",
+        "--backend=backends.py:adjustable",
+        "--backend-option=factor=0.5",
+    )
     assert set(statuses(records).values()) == {"fail_accuracy"}
 
 

@@ -237,7 +237,8 @@ def test_a_commit_is_fetched_with_submodules_and_built_once_for_each_torch(repo,
     git(library, "submodule", "add", (tmp_path / "vendored").as_uri(), "vendored")
     pinned = commit(library, {})
     commit(library, {"backend.py": "raise SystemExit('the head is not the pin')"})
-    table = f"[tool.compilegate]\npins.timm.repository = '{library.as_uri()}'\nsuites.mine.pins = ['timm']\n"
+    table = f"[tool.compilegate]\npins.timm.repository = '{library.as_uri()}'\n"
+    table += "suites.mine.pins = ['timm']\n"
     repo.write(
         "pyproject.toml", table + "suites.more = { pins = ['timm'], requirements = ['torchaudio'] }"
     )

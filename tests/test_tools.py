@@ -102,7 +102,8 @@ def test_a_wrong_model_gets_no_speedup_and_a_right_one_keeps_its_samples(repo):
 def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo):
     config(
         repo,
-        "output = 'cost.csv'\ngate = ['cost']\nflags = '--compile-cost --backend eager --only models.py:mlp'",
+        "output = 'cost.csv'\ngate = ['cost']\n"
+        "flags = '--compile-cost --backend eager --only models.py:mlp'",
     )
     unknown = repo.nox("-s", "own", CI="true")
     assert unknown.code == 1 and "INCONCLUSIVE: " in unknown.out and "--accept" in unknown.out, (
@@ -119,7 +120,8 @@ def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo):
 def test_cachebench_writes_upstreams_json_or_fails(repo):
     config(
         repo,
-        "tool = 'cachebench'\noutput = 'cache.json'\nflags = '--mode inference --device cpu -m models.py:mlp'",
+        "tool = 'cachebench'\noutput = 'cache.json'\n"
+        "flags = '--mode inference --device cpu -m models.py:mlp'",
     )
     done = repo.nox("-s", "own", "--", "--float32")
     assert done.code == 0, done.text

@@ -126,6 +126,7 @@ class Compiled:
             _forward,
             backend=self._backend,
             mode=mode or None,
+            options=dict(settings.backend_options) or None,
             fullgraph=settings.fullgraph,
             dynamic=True if settings.dynamic == "all" else None,
         )

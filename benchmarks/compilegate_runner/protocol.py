@@ -111,6 +111,7 @@ class Settings:
     dtype: str = "float32"
     amp_dtype: str = ""
     backend: str = "inductor"
+    backend_options: Mapping[str, Any] = field(default_factory=dict)
     compile_mode: str = ""
     dynamic: str = ""
     freezing: bool = False

@@ -86,4 +86,4 @@ def warm_up(job: Job) -> None:
     # No cached graph may be used: its key omits the instruction set that its code was written for.
     uncached = torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False)
     with suppress(Exception), uncached:
-        _compile_tiny(replace(job.settings, backend=backend, mode="inference"))
+        _compile_tiny(replace(job.settings, backend=backend, backend_options={}, mode="inference"))

@@ -35,6 +35,7 @@ class Options:
     dtype: str = "float32"
     amp_dtype: str = ""
     backend: str = "inductor"
+    backend_option: Sequence[str] = ()
     compile_mode: str = ""
     device: str = ""
     dynamic_shapes: bool = False
@@ -108,6 +109,7 @@ class Options:
             dtype=self.dtype,
             amp_dtype=self.amp_dtype,
             backend=backend,
+            backend_options=dict(map(_key_and_value, self.backend_option)),
             compile_mode=self.compile_mode,
             dynamic=dynamic,
             freezing=self.freezing,
@@ -134,7 +136,7 @@ def strict_by_default() -> bool:
 def _key_and_value(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
-        raise UsageError(f"--inductor-config {text!r} must be KEY=VALUE.")
+        raise UsageError(f"the option {text!r} must be KEY=VALUE.")
     try:
         return key, ast.literal_eval(value)
     except (ValueError, SyntaxError):
@@ -223,6 +225,7 @@ def _add_compiler_flags(group: Any) -> None:
         "--backend", metavar="B", help="a registered name, module:callable or file.py:callable"
     )
     add("-d", "--device", "--devices", type=_device, help="cpu, cuda, xpu or any other device type")
+    add("--backend-option", action="append", metavar="K=V", help="one of torch.compile's options")
     add("--amp-dtype", choices=("float16", "bfloat16"), help="instead of the device's default")
     add("--inductor-compile-mode", dest="compile_mode", metavar="M", help="torch.compile's mode")
     add("-c", "--inductor-config", action="append", metavar="K=V", help="an Inductor option")

@@ -44,7 +44,8 @@ def triage(
     ladder = [*_LADDER, *([] if own in dict(_LADDER) else [(own, f"the {own} backend")])]
     rows: list[list[object]] = [["backend", "status", "cause"]]
     for rung, (backend, stage) in enumerate(ladder):
-        results, record = run(f"rung-{rung}", backend=backend)
+        options = given.get("backend_option", []) if backend == own else []
+        results, record = run(f"rung-{rung}", backend=backend, backend_option=options)
         rows.append([backend, record.status, record.cause])
         if record.status is not Status.PASS:
             stage = (
@@ -100,7 +101,8 @@ def _script(entry: Entry, results: Results, folder: Path) -> list[str]:
         "args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})",
         "results, modular = [], isinstance(module, torch.nn.Module)",
         f"for wrap in (lambda model: model, lambda model: torch.compile(model, {options})):",
-        f"    model = copy.deepcopy(module).to({device!r}).train({training}) if modular else module",
+        "    model = copy.deepcopy(module)",
+        f"    model = model.to({device!r}).train({training}) if modular else model",
         f"    with torch.set_grad_enabled({training}):",
         "        outputs = tree_leaves(wrap(model)(*copy.deepcopy(args), **copy.deepcopy(kwargs)))",
         *(
