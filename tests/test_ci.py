@@ -113,3 +113,8 @@ def test_a_refused_token_is_named_but_not_shown(github, monkeypatch):
     with pytest.raises(UsageError, match=r"401.*needs write access") as error:
         GitHub().labels(1)
     assert "another-token" not in str(error.value) and len(github.requests) == 1
+
+
+def test_submitting_without_slurm_says_so(repo):
+    done = repo.cli("submit", "cpu_inductor_timm", PATH="")
+    assert done.code == 2 and "slurm" in done.text.lower()

@@ -185,7 +185,7 @@ def _pattern(text: str) -> str:
 
 
 def _device(text: str) -> str:
-    if not text.isidentifier():
+    if not (text.isidentifier() and text.isascii()):
         raise argparse.ArgumentTypeError(
             f"{text!r} is no device type, such as cpu or cuda (CUDA_VISIBLE_DEVICES picks a GPU)"
         )

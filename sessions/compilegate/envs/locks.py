@@ -20,8 +20,8 @@ from .installer import Installer
 from .pins import PinSet, same_release
 
 FORMAT = 1
-# numpy seeds some models, and z3 is what translation validation runs on.
-_RUNNER_NEEDS = ("numpy", "z3-solver")
+# numpy seeds some models, older Inductors import setuptools, and translation validation needs z3.
+_RUNNER_NEEDS = ("numpy", "setuptools", "z3-solver")
 
 
 @dataclass(frozen=True)

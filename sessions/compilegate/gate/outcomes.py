@@ -48,8 +48,10 @@ def parse_outcome(sheet: Sheet, line: int, cells: Sequence[str | None]) -> Outco
     # Results have this column. A baseline, which does not, may leave its last cells out.
     if status is Status.PASS and "unique_graphs" in sheet.columns:
         named = zip(OUTCOME_COLUMNS, cells, strict=True)
-        if any(cell is None and column in sheet.columns for column, cell in named):
-            raise sheet.error(line, "the row is cut short. Run the benchmark again")
+        if any(not cell and name in sheet.columns for name, cell in named if name != "cause"):
+            raise sheet.error(
+                line, "the row is cut short, or lacks a count. Run the benchmark again"
+            )
     counts = [
         sheet.count(line, column, cell) if cell else None
         for column, cell in zip(OUTCOME_COLUMNS[1:6], cells[1:6], strict=True)

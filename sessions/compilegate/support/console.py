@@ -27,7 +27,9 @@ def redact(text: str) -> str:
 
 def say(text: str = "") -> None:
     """A result, on standard output."""
-    print(_CONTROL.sub("?", redact(text)), flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    printable = _CONTROL.sub("?", redact(text)).encode(encoding, "backslashreplace")
+    print(printable.decode(encoding), flush=True)
 
 
 def notice(text: str) -> None:
