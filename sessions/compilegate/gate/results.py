@@ -37,6 +37,7 @@ class Place:
     replay: tuple[str, ...] = ()
     adapted: str = ""
     narrowed: bool = False
+    variant: str = ""
 
     @property
     def session(self) -> str:

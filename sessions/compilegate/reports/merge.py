@@ -134,15 +134,21 @@ def merge(
                     f"{finding.name} is in {key[0]} twice. Leave out {shown(path)} or its twin."
                 )
             cells[key] = _cell(path, run, finding, before.get(key[:2]))
-    notes = {
-        f"{run.place.config}: {run.place.adapted}" for run in runs.values() if run.place.adapted
-    }
-    notes.update(
-        f"{_column(run)}: only selected models ran" for run in runs.values() if run.place.narrowed
-    )
     whole = [run for run in runs.values() if narrowed or not (planned and run.place.narrowed)]
     missing = tuple(_missing(whole, planned))
-    return Report(tuple(cells[key] for key in sorted(cells)), missing, tuple(sorted(notes)))
+    return Report(
+        tuple(cells[key] for key in sorted(cells)), missing, tuple(_notes(list(runs.values())))
+    )
+
+
+def _notes(runs: Sequence[Results]) -> Iterator[str]:
+    configs: dict[str, set[str]] = {}
+    for run in runs:
+        for note in filter(
+            None, [run.place.adapted, "only selected models ran" * run.place.narrowed]
+        ):
+            configs.setdefault(note, set()).add(run.place.config or run.suite)
+    return (f"{', '.join(sorted(names))}: {note}" for note, names in sorted(configs.items()))
 
 
 def require_complete(runs: Iterable[Results], role: str) -> None:
@@ -162,6 +168,8 @@ def _column(run: Results) -> str:
         if run.name.startswith(f"{run.scope.mode}_") and run.place.config
         else run.name
     )
+    if run.place.variant:
+        name = f"{run.place.variant} {run.scope.mode} {run.task}"
     config = run.place.config or f"{run.scope.backend} on {run.scope.device}"
     return " ".join(filter(None, [config, name, Path(run.place.pins).name]))
 

@@ -206,6 +206,7 @@ def _place(
         ("nox", "-s", session, "--", *spell(flags)),
         adapted,
         narrowed=_narrowed(given),
+        variant=planned.run.variant,
     )
 
 
