@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from compilegate import UsageError
 from compilegate.catalog.dashboard import KEYS, parse_tag
-from compilegate.catalog.options import parse_flags, spell
+from compilegate.catalog.flags import parse_flags, spell
 from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
 from compilegate.catalog.shards import split

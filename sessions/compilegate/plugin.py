@@ -14,7 +14,8 @@ import nox
 import nox.registry
 
 from .catalog.configs import Config
-from .catalog.options import layered, parse_flags
+from .catalog.flags import parse_flags
+from .catalog.options import layered
 from .catalog.project import Project, load_project
 from .support.commands import interruptible
 from .support.console import redact
@@ -78,7 +79,9 @@ def _register_config(project: Project, config: Config) -> None:
 def _run_shard(
     project: Project, config: Config, shard: int, session: nox.Session, folder: Path | None = None
 ) -> int:
-    from .running import session as sessions  # listing sessions should not pay for this
+    # Imported late: listing sessions should not pay for it.
+    from .running import session as sessions
+    from .running.conclusion import conclude
 
     given = parse_flags(session.posargs)
     if session._runner.global_config.install_only:
@@ -86,7 +89,7 @@ def _run_shard(
         return 0
     results = sessions.run_session(project, config, shard, given, folder)
     options = layered({"baselines": str(config.baselines or "")}, given)
-    return sessions.conclude(project, results, options)
+    return conclude(project, results, options)
 
 
 def _run_all_shards(project: Project, config: Config, session: nox.Session) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 
 from ..support.errors import UsageError, unknown
 from .configs import Config, Run
-from .options import Options, Parser, at_least, layered, parse_flags, spell
+from .flags import Parser, at_least, parse_flags, spell
+from .options import Options, layered
 from .project import Project
 from .runs import runs_of
 from .selection import Selection, select

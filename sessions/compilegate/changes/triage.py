@@ -12,7 +12,7 @@ from ..catalog.project import Project
 from ..catalog.suites import Entry
 from ..gate.results import Results
 from ..reports.text import code, markdown_table
-from ..running.session import run_alone
+from ..running.alone import run_alone
 from ..support.console import redact
 from ..support.errors import UsageError
 from ..support.files import read_text, write_text

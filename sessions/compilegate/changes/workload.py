@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..catalog.configs import Config, find_session
-from ..catalog.options import parse_flags
+from ..catalog.flags import parse_flags
 from ..catalog.plan import make_plan
 from ..catalog.project import Project
 from ..envs.locks import Lock
 from ..envs.pins import Pin, load_pins
 from ..gate.results import Results
 from ..reports.merge import require_complete
-from ..running.session import run_alone, run_session, scratch_folder
+from ..running.alone import run_alone
+from ..running.folders import scratch_folder
+from ..running.session import run_session
 from ..running.setting import refresh_locks
 from ..support.errors import UsageError, unknown
 from ..support.files import write_text

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..catalog.options import add_run_flags
+from ..catalog.flags import add_run_flags
 from ..catalog.project import load_project
 from ..changes import describe
 from ..changes.bisect import bisect as bisect_pin
@@ -14,7 +14,7 @@ from ..changes.compare import compare as compare_pins
 from ..changes.compare import stage_side
 from ..changes.triage import triage as triage_model
 from ..changes.workload import parse_workload
-from ..running.session import scratch_folder
+from ..running.folders import scratch_folder
 from ..support.console import notice, redact, say
 from ..support.files import write_text
 from .command import command

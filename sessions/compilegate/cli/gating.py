@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..catalog.durations import record_durations
-from ..catalog.options import add_strict_flag, at_least, layered
+from ..catalog.flags import add_strict_flag, at_least
+from ..catalog.options import layered
 from ..catalog.project import load_project
 from ..catalog.selection import partition
 from ..gate import summary

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ..catalog.options import Parser
+from ..catalog.flags import Parser
 from ..support.commands import interruptible
 from ..support.console import notice
 from ..support.errors import UsageError, explain

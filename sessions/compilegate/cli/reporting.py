@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..catalog.configs import find_session
-from ..catalog.options import at_least, parse_flags
+from ..catalog.flags import at_least, parse_flags
 from ..catalog.project import load_project
 from ..ci import matrix as matrices
 from ..ci.github import GitHub, fitted
@@ -17,7 +17,7 @@ from ..ci.slurm import run_on_slurm
 from ..gate.results import find_results
 from ..reports import page, text
 from ..reports.merge import Report, Shard, merge
-from ..running.session import scratch_folder
+from ..running.folders import scratch_folder
 from ..support.console import notice, redact, say
 from ..support.errors import UsageError
 from ..support.files import file_name, read_json, write_text

@@ -6,11 +6,13 @@ import shlex
 from typing import Any
 
 from ..catalog.configs import find_session
-from ..catalog.options import Options, add_environment_flags, add_run_flags, layered
+from ..catalog.flags import add_environment_flags, add_run_flags
+from ..catalog.options import Options, layered
 from ..catalog.plan import make_plan
 from ..catalog.project import load_project
 from ..envs import environments
-from ..running import session as sessions
+from ..running.alone import run_alone
+from ..running.conclusion import conclude
 from ..running.setting import prepare, refresh_locks
 from ..support.console import notice, say
 from ..support.files import as_json
@@ -88,7 +90,7 @@ def _all_shards(documents: list[dict[str, Any]]) -> dict[str, Any]:
 def bench(suite: str, **given: Any) -> int:
     """Run a suite in its pinned env, with upstream's flags, and gate the results."""
     project = load_project()
-    return sessions.conclude(project, sessions.run_alone(project, suite, given), layered(given))
+    return conclude(project, run_alone(project, suite, given), layered(given))
 
 
 def env(suite: str, pins: str | None, strict: bool | None) -> int:

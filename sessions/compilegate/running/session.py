@@ -1,10 +1,9 @@
-"""A session: plan, adapt to this machine or refuse to, run, gate and sum up."""
+"""A session: plan, adapt to this machine or refuse to, run and gate."""
 
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,34 +11,23 @@ from typing import Any
 
 from compilegate_runner.protocol import Record, Status
 
-from ..catalog.configs import Config, Run
-from ..catalog.options import Options, layered, spell
-from ..catalog.plan import Plan, PlannedRun, make_plan, plan_bench
+from ..catalog.configs import Config
+from ..catalog.flags import is_narrowed, replayable, spell
+from ..catalog.plan import Plan, PlannedRun, make_plan
 from ..catalog.project import Project
-from ..catalog.selection import partition
-from ..gate import summary
-from ..gate.accept import accept
-from ..gate.check import check_csv
-from ..gate.results import Place, Results, read_results, write_results
-from ..support.console import notice, one_line, say
+from ..gate.results import Place, Results
+from ..support.console import notice, one_line
 from ..support.errors import UsageError
-from ..support.files import digest, file_name, locked, shown, write_text
+from ..support.files import digest, file_name, locked, shown
 from . import machine
-from .bench import baseline_layers, blank_results, gate, require_overlay, run_bench
+from .bench import blank_results, gate, run_bench
 from .cachebench import run_cachebench
 from .distributed import run_distributed
+from .folders import clear_session, require_baselines, results_folder
 from .recorder import Recorder, discard
 from .setting import Setting, prepare
 from .targets import run_against_targets
 from .unit_tests import run_tests
-
-_NARROWING = ("only", "filter", "exclude", "exclude_exact", "fast", "run")
-# Flags that say where results go or which models run, and so have no place in a replay command.
-_NOT_REPLAYED = (
-    *_NARROWING,
-    *("total_partitions", "partition_id", "no_checkout", "output", "output_directory"),
-    *("accept", "accept_failures", "strict", "jobs", "cache"),
-)
 
 
 def run_session(
@@ -54,13 +42,13 @@ def run_session(
         raise UsageError(
             "a session names its own files. Use --output-directory instead of --output."
         )
-    _require_baselines(given)
+    require_baselines(given)
     if folder is None:
         parent = results_folder(project, given)
-        if _narrowed(given) and "output_directory" not in given:
+        if is_narrowed(given) and "output_directory" not in given:
             parent = parent.with_name("selected")  # a replay must not replace the shard's results
         folder = parent / config.session(shard)
-    _clear(folder, config.session(shard))
+    clear_session(folder, config.session(shard))
     if "pins" in given or "python" in given or not config.pin_sets:
         return _run_once(project, config, shard, given, folder)
     results = {}
@@ -72,15 +60,6 @@ def run_session(
     return results
 
 
-def _narrowed(given: Mapping[str, Any]) -> bool:
-    return not given.keys().isdisjoint(_NARROWING)
-
-
-def _require_baselines(given: Mapping[str, Any]) -> None:
-    if given.keys().isdisjoint(["accept", "accept_failures"]):
-        require_overlay(given.get("baselines", ""))
-
-
 def install(project: Project, config: Config, shard: int, given: Mapping[str, Any]) -> None:
     for pins in (
         [given["pins"]]
@@ -90,33 +69,6 @@ def install(project: Project, config: Config, shard: int, given: Mapping[str, An
         for planned in make_plan(project, config, shard, given).runs:
             with prepare(project, planned.suite, replace(planned.options, pins=pins)):
                 pass
-
-
-def results_folder(project: Project, given: Mapping[str, Any]) -> Path:
-    if given.get("output_directory"):
-        return Path(given["output_directory"])
-    if not (project.results.parent / ".gitignore").exists():
-        write_text(project.results.parent / ".gitignore", "*\n")
-    return project.results
-
-
-def scratch_folder(project: Project, given: Mapping[str, Any], purpose: str) -> Path:
-    """A new folder, not among the results, where `report` and `accept` would take its runs in."""
-    parent = results_folder(project, given)
-    parent = parent if given.get("output_directory") else parent.parent
-    parent.mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=f"{purpose}-", dir=parent)).absolute()
-
-
-def _clear(folder: Path, session: str) -> None:
-    """An earlier run of this session may have had other runs. Only our own files are removed."""
-    for path in sorted(folder.rglob("*.json")):
-        try:
-            earlier = read_results(path)
-        except UsageError:
-            continue
-        if earlier and earlier.place.session == session:
-            discard(path.with_suffix(".csv"))
 
 
 def _run_once(
@@ -186,7 +138,7 @@ def _place(
     project: Project, plan: Plan, planned: PlannedRun, given: Mapping[str, Any], adapted: str
 ) -> Place:
     config = plan.config
-    flags = {key: value for key, value in given.items() if key not in _NOT_REPLAYED}
+    flags = replayable(given)
     if adapted:
         flags["device"] = "cpu"
     if config.kind == "accuracy":
@@ -205,83 +157,6 @@ def _place(
         shown(Path(planned.options.pins)) if planned.options.pins else "",
         ("nox", "-s", session, "--", *spell(flags)),
         adapted,
-        narrowed=_narrowed(given),
+        narrowed=is_narrowed(given),
         variant=planned.run.variant,
     )
-
-
-def run_alone(project: Project, suite_name: str, given: Mapping[str, Any]) -> dict[Path, Results]:
-    """``compilegate bench``: one run, outside any config."""
-    _require_baselines(given)
-    suite, options = project.suite(suite_name), layered(given)
-    timed = "_performance" if options.task == "performance" else ""
-    output = Path(options.output or f"{options.mode}_{suite.report_name}{timed}.csv")
-    if output.suffix.lower() == ".json" or output.is_dir():
-        raise UsageError(
-            f"--output {output} must name a CSV file. The JSON record is written beside it."
-        )
-    if options.output_directory:
-        csv = Path(options.output_directory, output)
-    else:
-        csv = output if options.output else results_folder(project, given) / "bench" / output
-    run = Run(output.name, (), suite=suite.name)
-    planned = plan_bench(suite, run, {"device": "cpu", **given})
-    with locked(f"out-{digest(csv.resolve())}", f"another run that writes {csv}"):
-        discard(csv)
-        if not machine.may_have(options.device):
-            raise UsageError(f"this machine has no {options.device} device. Pass --device cpu.")
-        with prepare(project, suite, options) as setting:
-            flags = {
-                "device": "cuda"
-                if "device" not in given and machine.has("cuda", setting.env)
-                else "cpu",
-                **given,
-            }
-            planned = plan_bench(suite, run, flags)
-            kept = {key: value for key, value in flags.items() if key not in _NOT_REPLAYED}
-            shard, shards = partition(options)
-            place = Place(
-                "",
-                shard,
-                shards,
-                (planned.name,),
-                options.pins,
-                ("compilegate", "bench", suite.name, *spell(kept)),
-            )
-            return {csv: run_bench(project, planned, setting, csv, place)}
-
-
-def conclude(project: Project, results: Mapping[Path, Results], options: Options) -> int:
-    """Print the verdict, and give the exit status."""
-    accuracy = any(run.task == "accuracy" for run in results.values())
-    if accuracy and (options.accept or options.accept_failures):
-        results = dict(_accepted(project, results, options))
-    several = len({run.pin_set for run in results.values()}) > 1
-    verdicts = {
-        f"{run.name} ({run.pin_set})" if several else run.name: run.verdict()
-        for run in results.values()
-    }
-    for csv, run in results.items():
-        for line in summary.details(run.verdict(), {csv: run}):
-            say(line)
-    say(f"\n{summary.totals(verdicts)}\n")
-    folder = os.path.commonpath([csv.absolute().parent for csv in results])
-    say(f"Results are in {shown(Path(folder))}")
-    adapted = next((f" ({run.place.adapted})" for run in results.values() if run.place.adapted), "")
-    say(summary.conclusion(verdicts) + adapted)
-    return max(each.exit_code for each in verdicts.values())
-
-
-def _accepted(
-    project: Project, results: Mapping[Path, Results], options: Options
-) -> Iterator[tuple[Path, Results]]:
-    layers = baseline_layers(project, options.baselines)
-    acceptance = accept(list(results.values()), layers, allow_failures=options.accept_failures)
-    say(acceptance.report("--accept-failures"))
-    for csv, run in results.items():
-        if run.task == "accuracy":
-            run = replace(
-                run, findings=check_csv(csv, baselines=layers, strict=run.strict).findings
-            )
-            write_results(csv, run)
-        yield csv, run

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from compilegate_runner.protocol import Record, Status
 
-from ..catalog.options import Parser, add_run_flags
+from ..catalog.flags import Parser, add_run_flags
 from ..catalog.project import Project
 from ..catalog.suites import MODES
-from ..running.session import run_alone
+from ..running.alone import run_alone
 from ..support.console import say, table
 from ..support.errors import UsageError
 from ..support.files import write_json

@@ -13,11 +13,13 @@ from typing import Any
 
 from compilegate_runner.protocol import Status
 
-from ..catalog.options import Parser, add_run_flags, at_least, layered
+from ..catalog.flags import Parser, add_run_flags, at_least
+from ..catalog.options import layered
 from ..catalog.project import Project
 from ..gate.outcomes import read_outcomes
 from ..gate.results import Results
-from ..running.session import run_alone, scratch_folder
+from ..running.alone import run_alone
+from ..running.folders import scratch_folder
 from ..running.setting import prepare
 from ..support import commands
 from ..support.console import notice, say, table
