@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ exit status: 0 green or partial, 1 a regression, 2 unusable input, 130 interrupt
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    gc.set_threshold(100_000)  # large files are rows by the million, and none of them is garbage
     parser = Parser(prog="compilegate", description="Guard torch.compile.", epilog=_EXAMPLES)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for group in (starting, running, gating, reporting, changing):

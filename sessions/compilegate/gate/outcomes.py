@@ -52,11 +52,16 @@ def parse_outcome(sheet: Sheet, line: int, cells: Sequence[str | None]) -> Outco
             raise sheet.error(
                 line, "the row is cut short, or lacks a count. Run the benchmark again"
             )
-    counts = [
-        sheet.count(line, column, cell) if cell else None
-        for column, cell in zip(OUTCOME_COLUMNS[1:6], cells[1:6], strict=True)
-    ]
-    return Outcome(status, counts[0], counts[1], counts[2], counts[3], counts[4], cells[6] or "")
+    count, (_, breaks, calls, fallbacks, recompiles, graphs, cause) = sheet.count, cells
+    return Outcome(
+        status,
+        count(line, "graph_breaks", breaks) if breaks else None,
+        count(line, "calls_captured", calls) if calls else None,
+        count(line, "fallbacks_to_eager", fallbacks) if fallbacks else None,
+        count(line, "recompiles", recompiles) if recompiles else None,
+        count(line, "unique_graphs", graphs) if graphs else None,
+        cause or "",
+    )
 
 
 def read_outcomes(path: Path) -> dict[str, Outcome]:

@@ -30,6 +30,7 @@ class Sheet:
         self._start, self._delimiter, self._header = self._find_header(lines, required)
         self.preamble = lines[: self._start]
         self._lines = lines[self._start + 1 :]
+        self._escaped = "'" in text
         self.columns = frozenset(self._header)
 
     def _find_header(
@@ -52,7 +53,7 @@ class Sheet:
         for column in wanted:
             if self._header.count(column) > 1:
                 raise UsageError(f"{self.name} has two columns named {column}. Remove one.")
-        width = len(self._header)
+        width, first_column = len(self._header), self._header[0]
         places = [self._header.index(each) if each in self.columns else 10**9 for each in wanted]
         reader = csv.reader(
             (line + "\n" for line in self._lines), delimiter=self._delimiter, skipinitialspace=True
@@ -63,17 +64,17 @@ class Sheet:
                 first, line = line + 1, self._start + 1 + reader.line_num
                 if line > first and self._swallows_rows(first, line):
                     raise self.error(first, "a quote opens here and swallows rows. Close it")
-                if not "".join(cells).strip() or cells[0].startswith("#"):
+                cells = [cell.strip() for cell in cells]
+                if not any(cells) or cells[0][:1] == "#":
                     continue
-                if (
-                    _column(cells[0]) == self._header[0]
-                    and list(map(_column, cells)) == self._header
-                ):
+                if cells[0].lower() == first_column and list(map(_column, cells)) == self._header:
                     continue  # files joined with `cat` repeat their header
-                if len(cells) > width and "".join(cells[width:]).strip():
+                if len(cells) > width and any(cells[width:]):
                     raise self.error(line, "it has more cells than the header. Quote its commas")
+                if self._escaped:
+                    cells = [cell.removeprefix("'") for cell in cells]
                 size = len(cells)
-                yield line, [_text(cells[place]) if place < size else None for place in places]
+                yield line, [cells[place] if place < size else None for place in places]
         except csv.Error as error:
             raise self.error(self._start + reader.line_num, f"{error}. Check its quotes") from None
 
@@ -125,11 +126,6 @@ def check_title(sheet: Sheet, kind: str, version: int) -> None:
 
 def _column(cell: str) -> str:
     return "_".join(cell.strip().strip("\"'#").lower().replace("-", " ").split())
-
-
-def _text(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:] if cell.startswith("'") else cell
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
