@@ -39,7 +39,7 @@ class SameRandomNumbers(TorchDispatchMode):
     """Stops an fp64 run that draws in fp64: other numbers would pass for eager's rounding error."""
 
     def __init__(self, device: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._device = device
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
