@@ -17,7 +17,7 @@ from pathlib import Path
 from ..protocol import Job, Record, Status
 
 _POLL_SECONDS = 0.02
-_GIGABYTES_A_WORKER = 3.0
+_GIGABYTES_A_WORKER = 2.75
 _OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
 
 
