@@ -192,3 +192,19 @@ def test_a_test_config_runs_its_shard_and_names_what_is_missing(repo):
         passed += records["test_good"]["measurements"]["passed"]
     assert passed == 20
     assert "Pass --checkout DIR" in repo.nox("-s", "own").out
+
+
+def test_speed_gives_its_peer_an_empty_cache_and_checks_its_work(repo):
+    repo.write(
+        "peer.py",
+        """
+        import os, sys
+        cold = not os.listdir(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+        status = "pass" if cold and sys.argv[1] == "mlp" else "fail_to_run"
+        open(sys.argv[2], "w").write(f"name,accuracy\\n{sys.argv[1]},{status}\\n")
+        """,
+    )
+    speed = ["-s", "speed", "--", "--suite=custom", "--peer={python} peer.py {model} {output}"]
+    done = repo.nox(*speed, "--only=models.py:mlp")
+    assert done.code == 0 and "times as fast" in done.out, done.text
+    assert "did not pass faint" in repo.nox(*speed, "--only=models.py:faint").text

@@ -103,7 +103,8 @@ def _time_peer(template: str, python: Path, ours: Results, environ: Mapping[str,
             for key, value in values.items():
                 command = [word.replace(key, value) for word in command]
             started = time.monotonic()
-            commands.run(command, env=environ)
+            # Given, not left to the peer: upstream's --ci keeps any cache that an import has named.
+            commands.run(command, env={**environ, "TORCHINDUCTOR_CACHE_DIR": scratch})
             total += (elapsed := time.monotonic() - started)
             statuses = [each.status for each in read_outcomes(Path(output)).values()]
         notice(f"peer: {model}: {statuses[0]} ({elapsed:.1f} s)")
