@@ -28,7 +28,7 @@ ONE, TWO = "1a" * 20, "2b" * 20
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
     index = tmp_path_factory.mktemp("index")
-    for name in ("numpy", "z3-solver", "helper", "torchaudio"):
+    for name in ("numpy", "setuptools", "z3-solver", "helper", "torchaudio"):
         publish(index, name, "1.0")
     for version, built_from in (("1.0", ONE), ("1.0+cpu", ONE), ("2.0", TWO), ("3.0", "")):
         publish(index, "torch", version, ["helper"], built_from)

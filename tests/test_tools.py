@@ -131,7 +131,8 @@ def test_cachebench_writes_upstreams_json_or_fails(repo):
         "Speedup (%)",
     ]
     assert 0 < warm["metric"]["benchmark_values"][0] < cold["metric"]["benchmark_values"][0]
-    assert repo.nox("-s", "own", "--", "--only=models.py:unsupported", "--backend=eager").code == 1
+    repo.write("models.py", "def mlp(): raise NotImplementedError")
+    assert repo.nox("-s", "own", "--", "--backend=eager").code == 1
     assert not (repo.root / RESULTS / "cache.json").exists()
 
 
