@@ -77,10 +77,11 @@ def _quieten(config: Any) -> None:
 
 def _text_inputs(model: Model, module: Any, batch_size: int) -> dict[str, torch.Tensor]:
     config = module.config
+    text = getattr(config, "text_config", None) or config
 
     def tokens() -> torch.Tensor:
         # The lowest ids are padding and other special tokens.
-        return torch.randint(8, config.vocab_size - 8, (batch_size, model.tokens))
+        return torch.randint(8, text.vocab_size - 8, (batch_size, model.tokens))
 
     decoder = {"decoder_input_ids": tokens()} if _has_decoder(module) else {}
     if module.main_input_name == "input_features":
@@ -94,6 +95,10 @@ def _text_inputs(model: Model, module: Any, batch_size: int) -> dict[str, torch.
         inputs["labels"] = tokens()
     elif model.inputs == "labelled_sequences":
         inputs["labels"] = torch.randint(config.num_labels, (batch_size,))
+    elif model.inputs == "tokens_and_images":
+        inputs["input_ids"][:, -1] = text.eos_token_id  # where the caption's embedding is read
+        side = config.vision_config.image_size
+        inputs["pixel_values"] = _images(batch_size, (3, side, side)).args[0]
     return inputs
 
 
