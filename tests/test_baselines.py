@@ -187,3 +187,12 @@ def test_every_default_model_has_a_measured_cpu_baseline(suite, backend):
     for entry in load_project(ROOT).suite(suite).defaults():
         assert expected[entry.model.name].status is Status.PASS
         assert scope in baseline.measured_scopes(entry.model.name)
+
+
+def test_a_fallback_that_nothing_holds_is_named_and_a_budget_holds_it(repo):
+    lazy = record("lazy", fallbacks_to_eager=1)
+    save(repo.root / "free.csv", lazy)
+    done = repo.cli("check", "--actual=free.csv")
+    assert done.code == 0 and "fallbacks_to_eager is 1, and no baseline" in done.out
+    save(repo.root / "held.csv", lazy, budgets={"lazy": {"fallbacks_to_eager": 0}})
+    assert repo.cli("check", "--actual=held.csv").code == 1

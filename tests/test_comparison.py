@@ -35,6 +35,7 @@ def test_one_wrong_element_is_caught_on_any_scale(repo):
         "noisy",
         "indices",
         "near_tie",
+        "queued",
     ]
     done, records = repo.bench(models, "--backend=backends.py:one_element")
     assert statuses(records) == dict.fromkeys(models, "fail_accuracy"), done.text
@@ -46,6 +47,29 @@ def test_one_wrong_element_is_caught_on_any_scale(repo):
         "replay: compilegate bench custom --device cpu "
         "--backend backends.py:one_element --only models.py:faint" in done.out
     )
+
+
+def test_code_that_keeps_its_first_inputs_is_caught(repo):
+    models = ["mlp", "tokens", "strided"]
+    _, records = repo.bench(models, "--backend=compilegate_runner.faults:stale_inputs")
+    assert statuses(records) == dict.fromkeys(models, "fail_accuracy")
+    assert all(each["cause"].startswith("step 2: output") for each in records.values())
+
+
+def test_the_weights_behind_a_function_are_compared_or_it_is_no_pass(repo):
+    models = ["closure", "method", "hidden_weights"]
+    _, sound = repo.bench(models, "--training", "--backend=backends.py:other_rounding")
+    assert statuses(sound) == {"closure": "pass", "method": "pass", "hidden_weights": "no_signal"}
+    assert sound["closure"]["oracle"] == sound["method"]["oracle"] == "fp64"
+    assert "return an nn.Module" in sound["hidden_weights"]["cause"]
+    fault = "--backend=compilegate_runner.faults:one_gradient_doubled"
+    _, wrong = repo.bench(models[:2], "--training", fault)
+    assert [each["cause"][:12] for each in wrong.values()] == ["gradient of "] * 2
+
+
+def test_batch_invariance_that_compared_nothing_is_no_pass(repo):
+    _, records = repo.bench(["batch_last"], "--backend=eager", "--batch-invariant")
+    assert statuses(records) == {"batch_last": "no_signal"}
 
 
 def test_dtype_shape_nan_positions_and_mutated_inputs_count(repo):
@@ -80,7 +104,9 @@ def test_nan_in_both_does_not_excuse_the_rest_in_bfloat16(repo):
 def test_what_could_not_have_failed_is_no_pass(repo):
     wanted = {
         "dead": "no_signal",
+        "dead_but_for_its_mask": "no_signal",
         "all_nan": "no_signal",
+        "simplex": "pass",
         "never_captured": "no_graph",
         "unrepeatable": "eager_two_runs_differ",
         "eager_raises": "eager_1st_run_fail",
@@ -91,11 +117,13 @@ def test_what_could_not_have_failed_is_no_pass(repo):
         "numpy_noise": "pass",
         "broken_graph": "pass",
     }
-    done, records = repo.bench(wanted, "--backend=eager", "--explain")
+    done, records = repo.bench(wanted, "--backend=eager", "--explain", "--freezing")
     assert statuses(records) == wanted
     assert done.code == 1
     assert "(module, inputs)" in records["not_a_pair"]["cause"]
     assert records["scatter"]["oracle"] == "bitwise"
+    assert records["scatter"]["notes"] == ["freezing had no effect"]
+    assert "refuses other input values" in records["simplex"]["notes"][0]
     assert records["broken_graph"]["counters"]["graph_breaks"] >= 1
     assert "torch._dynamo.graph_break()" in (repo.root / "out_graph_breaks.csv").read_text()
 
@@ -103,8 +131,11 @@ def test_what_could_not_have_failed_is_no_pass(repo):
 def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
     flags = ["--dynamic-shapes", "--dynamic-batch-only"]
     _, records = repo.bench(
-        ["mlp", "specialising"], *flags, "--backend=backends.py:wrong_at_the_second_batch_size"
+        ["mlp", "specialising", "square_mask"],
+        *flags,
+        "--backend=backends.py:wrong_at_the_second_batch_size",
     )
+    assert "set dynamic_dims" in records.pop("square_mask")["cause"]
     assert records["mlp"]["cause"].startswith("step 3: output")
     assert [each["counters"]["recompiles"] for each in records.values()] == [0, 1]
     assert json.loads((repo.root / "out.json").read_text())["settings"]["translation_validation"]

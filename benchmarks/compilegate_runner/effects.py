@@ -6,6 +6,7 @@ import importlib
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,23 @@ def observed(settings: Settings, precision: torch.dtype) -> dict[str, Any]:
     if settings.device == "cpu":
         effects["isa"] = inductor_isa()
     return effects
+
+
+def missing(settings: Settings, effects: Mapping[str, Any]) -> tuple[str, ...]:
+    """A note for each option that was asked for and left no trace in this model."""
+    inductor = settings.backend == "inductor"
+    on_cuda = torch.device(settings.device).type == "cuda"
+    asked = {
+        "freezing": (settings.freezing and settings.backend != "aot_inductor", "frozen_parameters"),
+        "cudagraphs": (inductor and on_cuda and settings.cudagraphs, "cudagraphs_recorded"),
+        "the C++ wrapper": (inductor and torch._inductor.config.cpp_wrapper, "cpp_wrapper"),
+        "max-autotune": (settings.compile_mode == "max-autotune", "autotuned_operations"),
+    }
+    return tuple(
+        f"{option} had no effect"
+        for option, (on, key) in asked.items()
+        if on and not effects.get(key)
+    )
 
 
 def _cudagraphs_recorded() -> int:

@@ -149,6 +149,17 @@ def compilation_disabled(graph: fx.GraphModule, example_inputs: Any) -> Any:
     raise RuntimeError("compilation is disabled on purpose")
 
 
+def stale_inputs(graph: fx.GraphModule, example_inputs: Any) -> Callable[..., Any]:
+    """Goes on reading the first call's inputs, like a CUDA graph that is not given the new ones."""
+    first: list[Any] = []
+
+    def run(*args: Any) -> Any:
+        first[:] = first or args
+        return graph(*first)
+
+    return run
+
+
 def slower_by_10_percent(graph: fx.GraphModule, example_inputs: Any) -> Callable[..., Any]:
     """Inductor, followed by a busy wait."""
     compiled = torch._dynamo.lookup_backend("inductor")(graph, example_inputs)

@@ -88,6 +88,7 @@ class Model:
     tolerance: float | None = None
     timeout: float | None = None
     max_graph_breaks: int | None = None
+    max_fallbacks: int | None = None
     max_recompiles: int | None = None
     seconds: float = 0.0
     gigabytes: float = 0.0

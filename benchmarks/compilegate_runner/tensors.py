@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import mmap
+from collections import UserList, deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -31,7 +32,7 @@ def leaves(value: Any, name: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
 def _members(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, Mapping):
         return [(f"[{key!r}]", member) for key, member in value.items()]
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, deque, UserList)):
         return [(f"[{index}]", member) for index, member in enumerate(value)]
     if isinstance(value, (set, frozenset)):
         return _members(sorted(value, key=repr))
@@ -39,7 +40,8 @@ def _members(value: Any) -> list[tuple[str, Any]]:
         return [(f".{each.name}", getattr(value, each.name)) for each in dataclasses.fields(value)]
     if callable(value):
         return []
-    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    names = [*getattr(value, "__dict__", ()), *slots]
     return [(f".{name}", getattr(value, name, None)) for name in names]
 
 

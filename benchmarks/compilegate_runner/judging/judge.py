@@ -36,8 +36,7 @@ class Judge:
 
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
-        with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
-            self._eager = trial.observe()
+        self._eager, self.notes = _first_eager_run(trial)
         self._oracle = ""
         self._oracle_note: tuple[str, ...] = ()
         self._bounds: dict[str, Bound] = {}
@@ -216,7 +215,14 @@ class Judge:
 
         eager = self._eager
         outputs = {name: each for name, each in eager.outputs.items() if isinstance(each, Tensor)}
-        groups = {"output": outputs or eager.state}
+        if eager.unowned_weights:
+            cause = (
+                f"{eager.unowned_weights} of its weights belong to no module that the factory "
+                "returned, so their gradients cannot be compared; return an nn.Module that has them"
+            )
+            return Ruling(Status.NO_SIGNAL, oracle, cause, notes)
+        computed = {name: outputs[name] for name in outputs.keys() - eager.passed_through}
+        groups = {"output": computed or eager.state}
         if self._trial.settings.training:
             groups["gradient"] = eager.gradients
         for kind, tensors in groups.items():
@@ -234,6 +240,24 @@ class Judge:
         if weak:
             notes += (f"{len(weak)} tensors are mostly rounding error, such as {weak[0]}",)
         return Ruling(Status.PASS, oracle, "", notes)
+
+
+def _first_eager_run(trial: Trial) -> tuple[Observation, tuple[str, ...]]:
+    """Later batches are of our making, so a model that refuses one is not at fault."""
+    try:
+        with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
+            return trial.observe(), ()
+    except ModelFailure as failure:
+        if failure.status is not Status.EAGER_1ST_RUN_FAIL or trial.last_step < 2:
+            raise
+        if trial.last_step > trial.settings.iterations:
+            grown = ", ".join(trial.dynamic_dims)
+            failure.cause += f" (with one more sample in input {grown}; set dynamic_dims if wrong)"
+            raise
+        if trial.batches[trial.last_step - 1] is trial.subject.inputs:
+            raise
+    trial.keep_first_values()
+    return _first_eager_run(trial)[0], ("it refuses other input values, so all steps had the same",)
 
 
 def _tensors(seen: Observation) -> dict[str, Tensor]:

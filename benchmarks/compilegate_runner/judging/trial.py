@@ -16,6 +16,7 @@ from .. import devices
 from ..models.subject import Inputs, Subject
 from ..protocol import SEED, Model, Settings
 from ..tensors import leaves, map_tensors, same_bits, through_storage, unbacked_zeros
+from .batches import dims_to_mark, one_sample_more, other_values
 
 Call = Callable[[nn.Module, Inputs], Any]
 Change = Callable[[Tensor], Tensor]
@@ -34,6 +35,8 @@ class Observation:
     gradients: dict[str, Tensor] = field(default_factory=dict)
     state: dict[str, Tensor] = field(default_factory=dict)
     drew_random_numbers: bool = False
+    passed_through: set[str] = field(default_factory=set)
+    unowned_weights: int = 0
 
     def values(self) -> dict[str, Any]:
         return {**self.outputs, **self.state, **self.losses, **self.gradients}
@@ -46,10 +49,16 @@ class Trial:
         self.subject = subject
         self.model = model
         self.settings = settings
-        self.dynamic_dims = _dynamic_dims(subject, model) if settings.dynamic else {}
-        self.batches = [subject.inputs] * settings.iterations
+        self.dynamic_dims = dims_to_mark(subject, model) if settings.dynamic else {}
+        both = (subject.inputs, other_values(subject.inputs))
+        self.batches = [both[step % 2] for step in range(settings.iterations)]
         if self.dynamic_dims:
-            self.batches.append(self._one_sample_more())
+            self.batches.append(one_sample_more(subject.inputs, self.dynamic_dims))
+        self.last_step = 0
+
+    def keep_first_values(self) -> None:
+        steps = self.settings.iterations
+        self.batches[:steps] = [self.subject.inputs] * steps
 
     @property
     def precision(self) -> torch.dtype:
@@ -121,6 +130,7 @@ class Trial:
         devices.reseed()
         random_state = devices.random_state(self.settings.device)
         for step, batch in enumerate(self.batches, start=1):
+            self.last_step = step
             inputs = self.fresh_inputs(batch, change)
             self._step(call, module, inputs, seen, f"step {step}: ", autocast)
             state.update(_named(f"step {step}: input ", inputs.tensors()))
@@ -160,58 +170,28 @@ class Trial:
         prefix: str,
         autocast: bool,
     ) -> None:
+        given = list(inputs.tensors().values())
+        versions = {id(each): each._version for each in given}
         with self.context(autocast):
             output = call(module, inputs)
         for name, leaf in leaves(output, prefix + "output"):
             seen.outputs[name] = leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
+            if id(leaf) in versions and leaf._version == versions[id(leaf)]:
+                seen.passed_through.add(name)
         loss = self.loss(output) if self.settings.training else None
         if loss is None:
             return
         seen.losses[prefix + "loss"] = loss.detach().clone()
+        owners = _gradient_owners(module, inputs, prefix)
+        if self.model.origin == "user":
+            seen.unowned_weights = len(_weights_behind(output) - set(map(id, owners.values())))
         loss.backward()
-        for name, gradient in _take_gradients(module, inputs, prefix):
+        for name, gradient in _take_gradients(owners):
             # Summed over the steps: one copy is kept, and a fault in any step still shows.
             if name in seen.gradients:
                 seen.gradients[name] += gradient
             else:
                 seen.gradients[name] = gradient.clone()
-
-    def _one_sample_more(self) -> Inputs:
-        tensors = self.subject.inputs.tensors()
-        dims = {id(tensors[name]): dim for name, dim in self.dynamic_dims.items()}
-
-        def grow(tensor: Tensor) -> Tensor:
-            if id(tensor) not in dims:
-                return tensor
-            dim, source = dims[id(tensor)], tensor.detach()
-            grown = torch.cat([source, source.narrow(dim, 0, 1)], dim).roll(1, dim)
-            order = sorted(range(source.dim()), key=source.stride, reverse=True)
-            laid_out = torch.empty_permuted(
-                grown.shape, order, dtype=source.dtype, device=source.device
-            )
-            return laid_out.copy_(grown).requires_grad_(tensor.requires_grad)
-
-        grown: Inputs = map_tensors(self.subject.inputs, grow)
-        return grown
-
-
-def _dynamic_dims(subject: Subject, model: Model) -> dict[str, int]:
-    tensors = subject.inputs.tensors()
-    if unknown := sorted(set(model.dynamic_dims) - set(tensors)):
-        raise ValueError(f"dynamic_dims names {unknown}, but the inputs are {sorted(tensors)}")
-    if model.dynamic_dims or model.fixed_batch:
-        return dict(model.dynamic_dims)
-    dims = {
-        name: tensor.shape.index(subject.batch_size)
-        for name, tensor in tensors.items()
-        if subject.batch_size in tensor.shape
-    }
-    if not dims or subject.batch_size < 2:
-        raise ValueError(
-            f"no input has a batch to mark (batch size {subject.batch_size}); "
-            "use a batch of 2 or more, or set dynamic_dims or fixed_batch for this model"
-        )
-    return dims
 
 
 def _project(output: Tensor, index: int) -> Tensor:
@@ -222,11 +202,26 @@ def _project(output: Tensor, index: int) -> Tensor:
     return (values.nan_to_num(0, 0, 0) * direction).sum() / math.sqrt(len(values))
 
 
-def _take_gradients(module: nn.Module, inputs: Inputs, prefix: str) -> Iterator[tuple[str, Tensor]]:
-    owners = {
-        **_named("gradient of ", dict(module.named_parameters())),
+def _gradient_owners(module: nn.Module, inputs: Inputs, prefix: str) -> dict[str, Tensor]:
+    return {
+        **_named("gradient of ", {**dict(module.named_parameters()), **_attributes(module)}),
         **_named(prefix + "gradient of input ", inputs.tensors()),
     }
+
+
+def _weights_behind(output: Any) -> set[int]:
+    """The ids of the parameters that a backward pass from this output would reach."""
+    waiting = [getattr(leaf, "grad_fn", None) for _, leaf in leaves(output, "")]
+    nodes = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    reached = (getattr(node, "variable", None) for node in nodes)
+    return {id(each) for each in reached if isinstance(each, nn.Parameter)}
+
+
+def _take_gradients(owners: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
     for name, owner in owners.items():
         if owner.is_leaf and owner.grad is not None:
             yield name, owner.grad.detach().to_dense()

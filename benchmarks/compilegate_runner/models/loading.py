@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import importlib
-import inspect
 import sys
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
 import torch
 
@@ -17,6 +15,7 @@ from ..protocol import Job, Model, Settings, checkout_models
 from ..references import resolve
 from ..tensors import map_tensors, through_storage
 from . import libraries, weights
+from .functions import as_module
 from .subject import Inputs, Subject
 
 _LIBRARIES = MappingProxyType(
@@ -77,7 +76,7 @@ def _from_checkout(
     )
     module, inputs = benchmark.get_module()
     torch.set_default_device(None)  # some models leave theirs behind
-    return Subject(_as_module(module), Inputs.of(inputs), benchmark.batch_size)
+    return Subject(as_module(module), Inputs.of(inputs), benchmark.batch_size)
 
 
 def _from_user(model: Model) -> Subject:
@@ -88,22 +87,7 @@ def _from_user(model: Model) -> Subject:
         raise TypeError(f"{model.target} must return (module, inputs), not {type(made).__name__}")
     inputs = Inputs.of(made[1])
     sizes = [len(tensor) for tensor in inputs.tensors().values() if tensor.dim()]
-    return Subject(_as_module(made[0]), inputs, sizes[0] if sizes else 1)
-
-
-class _Function(torch.nn.Module):
-    def __init__(self, function: Any) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
-
-
-def _as_module(value: Any) -> torch.nn.Module:
-    if inspect.isclass(value):
-        raise TypeError(f"expected an instance of {value.__name__}, not the class")
-    return value if isinstance(value, torch.nn.Module) else _Function(value)
+    return Subject(as_module(made[0]), inputs, sizes[0] if sizes else 1)
 
 
 def _cast(subject: Subject, device: str, dtype: torch.dtype) -> Subject:

@@ -33,7 +33,10 @@ def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Modul
         ruling = Ruling(failure.status, "", failure.cause)
     else:
         ruling = rule(judge, seen, compiled)
-    notes = ruling.notes
+    observed = effects.observed(trial.settings, trial.precision)
+    notes = (*judge.notes, *ruling.notes)
+    if ruling.status is Status.PASS:
+        notes += effects.missing(trial.settings, observed)
     if trial.settings.dynamic and not trial.dynamic_dims:
         notes += ("its batch size is fixed, so none was marked and no second one ran",)
     return Record(
@@ -43,7 +46,7 @@ def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Modul
         oracle=ruling.oracle,
         counters=compiled.counters(),
         breaks=compiled.breaks(),
-        effects=effects.observed(trial.settings, trial.precision),
+        effects=observed,
         notes=notes,
         timings={"compile": compiled.seconds()},
     )
@@ -82,8 +85,12 @@ def _check_batch_invariance(
     module.eval()  # batch statistics depend on the batch by design
     whole, size = outputs(full), full // 2
     while size:
-        for name, part in outputs(size).items():
-            if name in whole and not same_bits(part, whole[name][:size]):
+        parts = {name: part for name, part in outputs(size).items() if name in whole}
+        if not parts:
+            cause = "no output has the batch as its first dimension, so none could be compared"
+            return replace(record, status=Status.NO_SIGNAL, cause=cause)
+        for name, part in parts.items():
+            if not same_bits(part, whole[name][:size]):
                 return replace(
                     record,
                     status=Status.FAIL_BATCH_INVARIANCE,

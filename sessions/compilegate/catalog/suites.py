@@ -34,9 +34,9 @@ _MODEL_KEYS = (
     *("batch_size", "perf_batch_size", "perf_training_batch_size", "config", "inputs", "tokens"),
     *("weights", "loss", "dynamic_dims", "fixed_batch", "needs_grad", "dtype", "tolerance"),
     *("timeout", "max_graph_breaks", "max_recompiles", "requirements", "default", "skip", "reason"),
-    *("training_variant", "dynamo_config"),
+    *("max_fallbacks", "training_variant", "dynamo_config"),
 )
-_INPUTS = ("tokens", "labelled_tokens", "labelled_sequences")
+_INPUTS = ("tokens", "labelled_tokens", "labelled_sequences", "tokens_and_images")
 _UNMEASURED = (10.0, 1.0)
 
 
@@ -195,6 +195,7 @@ def _parse_entry(name: str, row: Row, root: Path) -> tuple[Entry, tuple[str, ...
         tolerance=row.number("tolerance"),
         timeout=row.number("timeout"),
         max_graph_breaks=row.integer("max_graph_breaks", 0),
+        max_fallbacks=row.integer("max_fallbacks", 0),
         max_recompiles=row.integer("max_recompiles", 0),
     )
     skips = tuple(map(_parse_skip, row.rows("skip", ("reason", "mode", "device", "backend"))))

@@ -71,8 +71,8 @@ def _judge_failure(
 def _judge_pass(name: str, actual: Outcome, expected: Outcome | None, context: Context) -> Finding:
     if actual.unique_graphs == 0:
         return Finding(name, Kind.FAILED, "EAGER_FAILED", "no_graph", ("no graph was captured",))
-    worse, better = [], []
-    for metric, budget in context.budgets.get(name, {}).items():
+    worse, better, budgets = [], [], context.budgets.get(name, {})
+    for metric, budget in budgets.items():
         if (getattr(actual, metric) or 0) > budget:
             worse.append(f"{metric} is {getattr(actual, metric)}, over its budget of {budget}")
     if expected is not None and expected.status is not Status.PASS:
@@ -89,7 +89,12 @@ def _judge_pass(name: str, actual: Outcome, expected: Outcome | None, context: C
         return Finding(name, Kind.FAILED, "FAIL", "pass", (*worse, *_new_breaks(name, context)))
     if better:
         return Finding(name, Kind.STALE, "IMPROVED", "pass", tuple(better))
-    return Finding(name, Kind.PASSED, "PASS", "pass")
+    unheld = (
+        f"{metric} is {getattr(actual, metric)}, and no baseline or budget holds it"
+        for metric in ("fallbacks_to_eager", "recompiles")
+        if expected is None and getattr(actual, metric) and metric not in budgets
+    )
+    return Finding(name, Kind.PASSED, "PASS", "pass", tuple(unheld))
 
 
 def _new_breaks(name: str, context: Context) -> list[str]:

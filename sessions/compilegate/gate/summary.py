@@ -16,6 +16,7 @@ _HEADINGS = (
     (Kind.STALE, "Stale baselines (update them with --accept or `compilegate accept`)"),
     (Kind.QUARANTINED, "Quarantined"),
     (Kind.KNOWN, "Known failures, not counted as compared"),
+    (Kind.PASSED, "Passed, with a note"),
 )
 _WORST_FIRST = ("red", "inconclusive", "partial", "green")
 
@@ -23,7 +24,8 @@ _WORST_FIRST = ("red", "inconclusive", "partial", "green")
 def details(verdict: Verdict, runs: Mapping[Path, Results]) -> Iterator[str]:
     """Everything but the plain passes. ``runs`` supply logs and replay commands."""
     for kind, heading in _HEADINGS:
-        if findings := verdict.of_kind(kind):
+        findings = [each for each in verdict.of_kind(kind) if each.details or kind != Kind.PASSED]
+        if findings:
             yield f"\n{heading}:"
         for finding in findings:
             yield f"  {finding.word} {one_line(finding.name)}: {finding.status}"

@@ -130,7 +130,11 @@ def blank_results(
 
 
 def _budget(model: Model) -> dict[str, int]:
-    limits = {"graph_breaks": model.max_graph_breaks, "recompiles": model.max_recompiles}
+    limits = {
+        "graph_breaks": model.max_graph_breaks,
+        "fallbacks_to_eager": model.max_fallbacks,
+        "recompiles": model.max_recompiles,
+    }
     return {metric: limit for metric, limit in limits.items() if limit is not None}
 
 

@@ -64,8 +64,6 @@ def run_against_targets(
     recorder.update(
         findings=tuple(judged[each.name] if each.kind is Kind.PASSED else each for each in findings)
     )
-    for finding in (each for each in judged.values() if each.kind is Kind.PASSED):
-        notice(f"{finding.name}: {'; '.join(finding.details)}")
     return recorder.results
 
 

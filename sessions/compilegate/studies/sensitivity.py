@@ -25,6 +25,7 @@ _PROCESS_FAULTS = (
     ("exit_0", Status.CRASHED),
     ("hang", Status.TIMEOUT),
     ("compilation_disabled", Status.NO_GRAPH),
+    ("stale_inputs", Status.FAIL_ACCURACY),
 )
 _PROCESS_SAMPLE = ("resnet18", "squeezenet1_1", "alexnet")
 _HANG_SECONDS = 20
