@@ -270,3 +270,21 @@ def test_releases_come_from_the_users_index_and_tied_pins_move_together(settings
     assert [(each.name, each.version) for each in moved] == [("torch", "2.0"), ("vision", "0.2.0")]
     steps = candidates.between(torch, TORCH.at(version="4.0"))
     assert [each.version for each in steps] == ["1.0", "2.0", "3.0", "4.0"]
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_a_local_wheel_is_installed_and_a_rebuilt_one_replaces_it(repo, tmp_path, installer):
+    wheel = tmp_path / "acme" / "acme-1.0-py3-none-any.whl"
+    repo.write(
+        "pyproject.toml", f'tool.compilegate.suites.mine.requirements = ["acme @ {wheel.as_uri()}"]'
+    )
+    for build in ("first", "second"):
+        publish(tmp_path, "acme", "1.0", source=f"build = {build!r}")
+        python = python_of(repo.cli("env", "mine", COMPILEGATE_INSTALLER=installer))
+        assert ask(python, "import acme; print(acme.build)") == build
+
+
+def test_a_marker_cannot_carry_an_installer_option(repo):
+    repo.write("pins/pins.toml", "pins.torch = { marker = \"os_name != 'x'\\n--no-index\" }")
+    done = repo.cli("env", "custom")
+    assert done.code == 2 and "`marker` must be" in done.text

@@ -67,7 +67,7 @@ def pinned(needs: Needs, *, strict: bool) -> Iterator[Environment]:
     installer = Installer(needs.pins.build)
     lock = lock_for(needs, installer, strict=strict)
     built = sorted(pin.commit for pin in needs.pins.packages() if pin.from_source)
-    key = digest(lock.packages, built, needs.project, interpreter_key())
+    key = digest(lock.fingerprint(), built, needs.project, interpreter_key())
     home = cache_directory("envs") / key
     with locked(f"use-{key}", "the pruning of an env", shared=True):
         with locked(f"build-{key}", f"another session to build the {needs.name} env"):
@@ -230,6 +230,8 @@ def prune(days: float) -> list[Path]:
             if not stamp.exists() or time.time() - stamp.stat().st_mtime >= days * 86_400:
                 stamp.unlink(missing_ok=True)
                 shutil.rmtree(home)
+                for belongings in ("extras", "toolchain"):
+                    shutil.rmtree(cache_directory(belongings) / home.name, ignore_errors=True)
                 removed.append(home)
     # What killed sessions left behind. A day at least, so that no running one loses its files.
     for path in cache_directory("scratch").iterdir():

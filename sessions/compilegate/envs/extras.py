@@ -10,10 +10,11 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from ..support.errors import UsageError
 from ..support.files import cache_directory, digest, locked, read_text
 from .environments import Environment
 from .installer import Installer
-from .locks import Lock, Needs, lock_for, package_name
+from .locks import Lock, Needs, checked_requirement, lock_for, package_name
 
 
 def declared_in(model_folder: Path) -> tuple[str, ...]:
@@ -35,6 +36,17 @@ def extra_needs(model: str, requirements: Sequence[str], needs: Needs, base: Loc
     return replace(needs, name=f"{needs.name}+{model}", requirements=wanted, base=base)
 
 
+def _require_held_versions(requirements: Sequence[str], env: Environment) -> None:
+    for text in requirements:
+        wanted = Requirement(checked_requirement(text, "a model's requirements"))
+        held = env.versions.get(package_name(text))
+        applies = wanted.marker is None or wanted.marker.evaluate()
+        if held and applies and not wanted.specifier.contains(held, prereleases=True):
+            raise UsageError(
+                f"it needs {text}, but the suite has {held}. Move that to the suite's requirements."
+            )
+
+
 def install_extras(
     model: str,
     requirements: Sequence[str],
@@ -46,11 +58,13 @@ def install_extras(
 ) -> Path:
     """A folder to append to ``sys.path``. A lock that is not ``committed`` is kept in the cache."""
     installer = Installer(needs.pins.build)
+    if committed:  # a row of ours or the user's; TorchBench's own files are often out of date
+        _require_held_versions(requirements, env)
     extra = extra_needs(model, requirements, needs, lock_for(needs, installer, strict=strict))
     if not committed:
         extra = replace(extra, pins=replace(extra.pins, layers=(cache_directory("extras"),)))
     lock = lock_for(extra, installer, strict=strict and committed)
-    folder = cache_directory("extras") / digest(env.key, lock.packages)
+    folder = cache_directory("extras", env.key) / digest(lock.fingerprint())
     with locked(f"extras-{folder.name}", f"another session to install what {model} needs"):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:

@@ -9,9 +9,10 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -40,6 +41,17 @@ def create_virtualenv(folder: Path, *, with_pip: bool = False) -> Path:
     return folder / "bin" / "python"
 
 
+def _reported(entry: Mapping[str, Any]) -> str:
+    """One line of a lock, from pip's report. What was named by URL is not on the index."""
+    name, origin = canonicalize_name(entry["metadata"]["name"]), entry["download_info"]
+    if not entry.get("is_direct"):
+        return f"{name}=={entry['metadata']['version']}"
+    vcs = origin.get("vcs_info")
+    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    return f"{name} @ {url}{folder}"
+
+
 class Installer:
     def __init__(self, torch_build: str = "") -> None:
         self._torch_build = torch_build
@@ -64,7 +76,7 @@ class Installer:
             layout = ["--no-header", "--no-annotate", "--output-file", str(result)]
             self._run_uv("compile", "--python", sys.executable, *options, *layout, source)
             lines = result.read_text().splitlines()
-        return [line for line in lines if re.match(r"[\w.-]+(==| @ (?!file:))", line)]
+        return [line for line in lines if re.match(r"[\w.-]+(==| @ )", line)]
 
     def install(
         self,
@@ -108,9 +120,9 @@ class Installer:
         options = ["--dry-run", "--ignore-installed", "--quiet", "--report", "-"]
         report = json.loads(self._run_pip("install", *options, "--requirement", source))
         return sorted(
-            f"{canonicalize_name(each['metadata']['name'])}=={each['metadata']['version']}"
+            _reported(each)
             for each in report["install"]
-            if "dir_info" not in each["download_info"]
+            if not each["download_info"].get("dir_info", {}).get("editable")
         )
 
     def _run_pip(self, *arguments: str | Path) -> str:

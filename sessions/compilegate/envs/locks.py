@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -43,6 +44,15 @@ class Lock:
     def text(self) -> str:
         head = [f"# compilegate lock, format {FORMAT}. Refresh it with `compilegate lock`."]
         return "\n".join([*head, *(f"# input: {each}" for each in self.inputs), *self.packages, ""])
+
+    def fingerprint(self) -> list[str]:
+        """The packages, and the state of local wheels: a rebuilt one keeps its name."""
+        urls = (urlsplit(Requirement(each).url or "") for each in self.packages if "@" in each)
+        local = [Path(unquote(url.path)) for url in urls if url.scheme == "file"]
+        states = [
+            f"{each.stat().st_size} {each.stat().st_mtime_ns}" for each in local if each.exists()
+        ]
+        return [*self.packages, *states]
 
     def versions(self) -> dict[str, str]:
         """The packages that this platform and interpreter get."""

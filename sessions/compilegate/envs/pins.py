@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -103,6 +104,10 @@ def _parse_row(name: str, row: Row) -> Pin:
     package, repository = row.text("package", name), row.text("repository")
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package) or repository.startswith("-"):
         raise UsageError(f"{row.where}: `package` must be a name and `repository` a URL.")
+    try:
+        marker = row.text("marker") and Marker(row.text("marker"))
+    except InvalidMarker:
+        raise UsageError(f"{row.where}: `marker` must be like sys_platform == 'linux'.") from None
     return Pin(
         name,
         canonicalize_name(package),
@@ -112,7 +117,7 @@ def _parse_row(name: str, row: Row) -> Pin:
         row.flag("checkout"),
         row.flag("follows_torch"),
         row.flag("every_suite"),
-        row.text("marker"),
+        str(marker).replace('"', "'"),
     )
 
 
