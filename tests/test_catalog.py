@@ -53,6 +53,48 @@ def test_every_upstream_config_has_its_shards_and_flags():
             ]
 
 
+OWN = """
+    [tool.compilegate]
+    suites.timm_models.models = { a = "models.py:mlp", b = "models.py:faint" }
+    [tool.compilegate.configs.listed]
+    suite = "timm_models"
+    backend = "eager"
+    shards = 2
+    flags = ["--nopython"]
+"""
+
+
+def test_a_config_with_runs_lends_them_its_keys_and_a_run_of_one_shard_is_not_split(repo):
+    repo.write("pyproject.toml", OWN + '    runs = [{ output = "a.csv", shard = 2 }]')
+    project = load_project(repo.root)
+    (run,) = make_plan(project, project.configs["listed"], 2, {}).runs
+    assert (run.models, run.options.backend, run.options.nopython) == (["a", "b"], "eager", True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('runs = [{ output = "a.csv" }, { output = "a.json" }]', "2 runs write a"),
+        ('runs = [{ output = "a.csv", shard = 3 }]', "no shard 3"),
+        ('runs = [{ output = "a.csv" }]\ndynamic = true', "`dynamic` does not go with `runs`"),
+    ],
+)
+def test_runs_that_would_be_lost_or_keys_that_would_be_ignored_are_refused(repo, keys, message):
+    repo.write("pyproject.toml", OWN + keys)
+    with pytest.raises(UsageError, match=message):
+        load_project(repo.root)
+
+
+def test_a_dashboard_obeys_its_name_and_modes(repo):
+    name = "dynamic_max_autotune_inductor_timm_perf"
+    repo.write("pyproject.toml", f'tool.compilegate.configs.{name}.modes = ["inference"]')
+    project = load_project(repo.root)
+    options = [each.options for each in make_plan(project, project.configs[name], 1, {}).runs]
+    assert {(each.mode, each.compile_mode, each.dynamic_batch_only) for each in options} == {
+        ("inference", "max-autotune", True)
+    }
+
+
 def test_every_session_can_be_planned():
     for config in PROJECT.configs.values():
         for shard in range(1, config.shards + 1):

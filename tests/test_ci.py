@@ -35,6 +35,7 @@ def test_labels_and_a_selected_list_match_exactly():
         "inductor_timm-1",
         "inductor_timm-2",
     ]
+    assert matrix(PROJECT, ["pull"], labels) == matrix(PROJECT, ["pull"])  # another workflow's
     for arguments in (
         (["periodc"],),
         (["periodic"], ["test-config/timm"]),

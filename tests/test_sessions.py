@@ -38,6 +38,7 @@ def test_a_laptop_adapts_and_says_so_but_ci_never_does(repo):
     done = repo.nox("-s", "dynamo_eager_mine-1")
     assert done.code == 0, done.text
     assert "PARTIAL: 1 of 2 compared, 1 not run (no cuda device" in done.out
+    assert "without training" in done.out
     assert "green" not in done.text.lower()
     assert "cannot serve as a base" in repo.cli("report", RESULTS, "--base", RESULTS).text
 
@@ -47,6 +48,29 @@ def test_a_laptop_adapts_and_says_so_but_ci_never_does(repo):
         assert not list((repo.root / RESULTS).rglob("*.csv")), "the earlier results must be gone"
     chosen = repo.nox("-s", "dynamo_eager_mine-1", "--", "--device=cpu", "--no-checkout", CI="true")
     assert chosen.code == 0 and "PARTIAL" in chosen.out
+
+
+def test_each_pin_set_keeps_its_own_results_and_a_filter_may_leave_a_shard_empty(repo):
+    repo.write(
+        "pyproject.toml",
+        """
+        [tool.compilegate.suites.mine.models]
+        first = "models.py:mlp"
+        second = "models.py:mlp"
+        [tool.compilegate.configs.cpu_dynamo_eager_mine]
+        shards = 2
+        pin_sets = ["old/pins", "new/pins"]
+        baselines = "mistyped"
+        """,
+    )
+    for each in ("old", "new"):
+        (repo.root / each / "pins").mkdir(parents=True)
+    done = repo.nox("-s", "cpu_dynamo_eager_mine", "--", "-k", "second")
+    assert done.code == 0 and "GREEN: 2 of 2" in done.out, done.text
+    assert "mistyped, do not exist" in done.text
+    assert "selection is empty" in repo.nox("-s", "cpu_dynamo_eager_mine", "--", "-k", "third").text
+    strict = repo.nox("-s", "cpu_dynamo_eager_mine-1", CI="true")
+    assert strict.code == 1 and "Correct the key" in strict.text
 
 
 def test_a_wrong_backend_is_red_and_its_replay_command_works(with_checkout):
@@ -215,9 +239,31 @@ def test_init_overwrites_nothing_and_what_it_writes_can_be_planned(repo):
     assert done.code == 1 and "Install g++" in done.out and "pins of mine" in done.out
 
 
+@pytest.mark.parametrize("before", [b"tool = { ruff = {} }", "[project]".encode("utf-16")])
+def test_init_leaves_a_table_that_it_cannot_extend(repo, before):
+    (repo.root / "pyproject.toml").write_bytes(before)
+    done = repo.cli("init")
+    assert done.code == 2 and "add this yourself" in done.text
+    assert (repo.root / "pyproject.toml").read_bytes() == before
+    assert not (repo.root / "pins").exists()
+
+
 def test_every_command_has_help_with_examples(repo):
     listing = repo.cli("--help").out.partition("COMMAND\n")[2].partition("options:")[0]
     names = [line.split()[0] for line in listing.splitlines() if line[4:5].isalpha()]
     assert len(names) >= 15
     for name in names:
         assert f"examples:\n  compilegate {name}" in repo.cli(name, "--help").out
+
+
+def test_a_model_that_needs_another_version_than_its_suite_has_fails_alone(repo):
+    repo.write(
+        "pyproject.toml",
+        """
+        [tool.compilegate.suites.mine.models]
+        plain = "models.py:mlp"
+        needy = { factory = "models.py:mlp", requirements = ["numpy<1.20"] }
+        """,
+    )
+    done = repo.cli("bench", "mine", "--device=cpu", "--backend=eager")
+    assert "it needs numpy<1.20" in done.out and "RED: 1 of 2 compared" in done.out

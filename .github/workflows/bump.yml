@@ -27,11 +27,15 @@ jobs:
       matrix:
         pin: ${{ fromJSON(inputs.pin && format('[{0}]', toJSON(inputs.pin)) || '["torch", "timm", "huggingface", "torchbench"]') }}
     steps:
-      # Pushes and pull requests made with the default token start no workflows.
       - uses: actions/checkout@v4
-        with:
-          token: ${{ secrets.BUMP_TOKEN || github.token }}
+        with: { persist-credentials: false }
       - uses: ./.github/actions/setup
+      - name: Let git read the token when it pushes, so that no file holds it while models run
+        run: |
+          # shellcheck disable=SC2016
+          git config "credential.$GITHUB_SERVER_URL.helper" \
+            '!f() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; f'
+      # Pushes and pull requests made with the default token start no workflows.
       - name: Compare, and open or update the pull request
         env:
           PIN: ${{ matrix.pin }}

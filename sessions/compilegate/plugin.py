@@ -14,11 +14,12 @@ import nox
 import nox.registry
 
 from .catalog.configs import Config
-from .catalog.flags import parse_flags
+from .catalog.flags import is_narrowed, parse_flags
 from .catalog.options import layered
 from .catalog.project import Project, load_project
+from .catalog.selection import EmptySelection
 from .support.commands import interruptible
-from .support.console import redact
+from .support.console import notice, redact
 from .support.errors import UsageError, explain, unknown
 
 Body = Callable[[nox.Session], int]
@@ -94,8 +95,16 @@ def _run_shard(
 
 def _run_all_shards(project: Project, config: Config, session: nox.Session) -> int:
     """Every shard runs even after a red one. Named models belong to no shard, so they run once."""
-    shards = 1 if "only" in parse_flags(session.posargs) else config.shards
-    return max([_run_shard(project, config, shard, session) for shard in range(1, shards + 1)])
+    given = parse_flags(session.posargs)
+    shards, statuses = 1 if "only" in given else config.shards, []
+    for shard in range(1, shards + 1):
+        try:
+            statuses.append(_run_shard(project, config, shard, session))
+        except EmptySelection:
+            if not is_narrowed(given) or (shard == shards and not statuses):
+                raise
+            notice(f"{config.session(shard)} has none of the selected models")
+    return max(statuses)
 
 
 def _run_from_environment(project: Project, session: nox.Session) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,6 +94,7 @@ def parse_config(
             )
     suite = row.choice("suite", suites)
     runs = tuple(_parse_run(each, suite, suites) for each in row.rows("runs", _RUN_KEYS))
+    _check_runs(row, runs)
     if (row.integer("shards") or 1) > 256:
         raise UsageError(f"{where}: shards must be 256 or fewer.")
     return Config(
@@ -113,13 +115,27 @@ def parse_config(
         env=row.variables("env"),
         exclude=row.texts("exclude"),
         requirements=row.texts("requirements"),
-        pin_sets=row.texts("pin_sets"),
+        pin_sets=tuple(dict.fromkeys(row.texts("pin_sets"))),
         baselines=root / row.text("baselines") if "baselines" in row else None,
         workflows=row.texts("workflows") if "workflows" in row else ("pull",),
         runner=row.text("runner"),
         runs=runs,
         description=row.text("description"),
     )
+
+
+def _check_runs(row: Row, runs: tuple[Run, ...]) -> None:
+    for key in ("kind", "modes", "dtype", "dynamic", "freezing", "compile_mode"):
+        if runs and key in row:
+            raise UsageError(
+                f"{row.where}: `{key}` does not go with `runs`. Put it in their flags."
+            )
+    for stem, uses in Counter(Path(run.output).stem.lower() for run in runs).items():
+        if uses > 1:
+            raise UsageError(f"{row.where}: {uses} runs write {stem}. Give each its own `output`.")
+    for run in runs:
+        if (run.shard or 1) > (row.integer("shards") or 1):
+            raise UsageError(f"{row.where}: {run.output} has no shard {run.shard}. Raise `shards`.")
 
 
 def _implied(name: str) -> dict[str, Any]:

@@ -126,7 +126,11 @@ def _runs(
 ) -> Iterator[Run]:
     label = config.label or config.device
     prefix = re.sub(r"\W", "_", config.backend.rpartition(":")[2])
-    for mode in (each for each in ("training", "inference") if each in on):
+    extras = ["--inductor-compile-mode", config.compile_mode] * bool(config.compile_mode)
+    extras += ["--dynamic-shapes", "--dynamic-batch-only"] * config.dynamic
+    for mode in ("training", "inference"):
+        if mode not in on.intersection(config.modes or on):
+            continue
         dtype = config.dtype or ("amp" if mode == "training" or label == "cpu_x86" else "bfloat16")
         for target, extra in _TARGETS:
             for variant in variants:
@@ -136,7 +140,7 @@ def _runs(
                     continue
                 flags = [f"--{target}", extra, f"--{mode}", f"--{dtype}"]
                 flags += [variant.exporter] if variant.exporter else ["--backend", config.backend]
-                flags += [*variant.flags.split(), "--device", config.device, *config.flags]
+                flags += [*variant.flags.split(), "--device", config.device, *extras, *config.flags]
                 flags += ["--freezing"] * (variant.freezing or config.freezing or "freezing" in on)
                 output = (
                     f"{prefix}_{variant.name}_{report_name}_{dtype}_{mode}_{label}_{target}.csv"

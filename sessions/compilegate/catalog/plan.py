@@ -130,13 +130,15 @@ def _plan_run(
 ) -> PlannedRun:
     suite = project.suite(run.suite)
     suite = replace(suite, requirements=suite.requirements + config.requirements)
-    implied = {
+    implied: dict[str, Any] = {
         "device": config.device,
         "isa": config.isa,
-        "total_partitions": config.shards,
-        "partition_id": shard - 1,
         "baselines": str(config.baselines or ""),
     }
+    if run.shard is None:  # a run that belongs to one shard covers its whole suite there
+        implied.update(total_partitions=config.shards, partition_id=shard - 1)
+    if config.kind == "explicit":
+        implied["backend"] = config.backend
     if run.tool == "cachebench":
         return _plan_cachebench(suite, run, given)
     if run.tool != "bench":

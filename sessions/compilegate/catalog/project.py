@@ -44,10 +44,10 @@ class Project:
         return self.root / ".compilegate" / "results"
 
     def suite(self, name: str) -> Suite:
-        for suite in self.suites.values():
-            if name in (suite.name, suite.report_name):
-                return suite
-        raise unknown("suite", name, self.suites)
+        known = {**{each.report_name: each for each in self.suites.values()}, **self.suites}
+        if name not in known:
+            raise unknown("suite", name, self.suites)
+        return known[name]
 
 
 def find_root(start: Path) -> Path:
@@ -59,7 +59,7 @@ def find_root(start: Path) -> Path:
 
 def load_project(root: Path | None = None) -> Project:
     root = (root or find_root(Path.cwd())).resolve()
-    own = _own_table(root / "pyproject.toml")
+    own = own_table(root / "pyproject.toml")
     own.check_version(1)
     baselines = root / own.text("baselines", "baselines")
     suites = _suites(own, root, baselines)
@@ -89,7 +89,7 @@ def load_project(root: Path | None = None) -> Project:
     )
 
 
-def _own_table(pyproject: Path) -> Row:
+def own_table(pyproject: Path) -> Row:
     table: Any = read_toml(pyproject) if pyproject.exists() else {}
     for wanted in ("tool", "compilegate"):
         if not isinstance(table, Mapping):

@@ -20,8 +20,13 @@ def runs_of(
     if config.kind == "explicit":
         # `nox -s ci` may ask for fewer shards than the table has, and must still cover every run.
         runs = [run for run in config.runs if ((run.shard or shard) - shard) % config.shards == 0]
-        return [replace(run, env={**config.env, **run.env}) for run in runs], []
+        return [_listed_run(config, run) for run in runs], []
     return [_accuracy_run(config, mode, report_name) for mode in _modes(config)], []
+
+
+def _listed_run(config: Config, run: Run) -> Run:
+    flags = (*config.flags, *run.flags) if run.tool == "bench" else run.flags
+    return replace(run, flags=flags, env={**config.env, **run.env})
 
 
 def _modes(config: Config) -> tuple[str, ...]:

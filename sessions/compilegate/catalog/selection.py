@@ -19,6 +19,10 @@ from .suites import Entry, Suite
 _SLOW_SECONDS = 20
 
 
+class EmptySelection(UsageError):
+    pass
+
+
 @dataclass(frozen=True)
 class Selection:
     """``whole`` says that nothing but the shard and the suite's own skips narrowed it."""
@@ -48,7 +52,7 @@ def select(suite: Suite, options: Options) -> Selection:
             raise UsageError(
                 f"suite {suite.name} has no models of its own. Pass --only file.py:factory."
             )
-        raise UsageError(
+        raise EmptySelection(
             f"the selection is empty: {suite.name} has no model left in shard {shard}/{shards}. "
             "Loosen --filter or --exclude, or use fewer shards."
         )

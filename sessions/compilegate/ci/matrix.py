@@ -25,7 +25,9 @@ def matrix(
             raise unknown("workflow", name, known)
     configs = [each for each in project.configs.values() if set(each.workflows) & set(workflows)]
     labelled = [each.removeprefix(_LABEL) for each in labels if each.startswith(_LABEL)]
-    configs = _narrowed(configs, labelled, f"label {_LABEL}<name> in workflow {workflows[0]}")
+    # One pull request starts several workflows, so a label may be meant for another of them.
+    named = _narrowed(list(project.configs.values()), labelled, f"a label {_LABEL}<name>")
+    configs = [each for each in configs if each in named] or configs
     configs = _narrowed(configs, selected.split(","), "the selected configs")
     rows = [
         {

@@ -14,6 +14,7 @@ from ..support.console import notice
 from ..support.errors import UsageError
 
 _POLL_SECONDS = 2
+_SILENT_SECONDS = 600
 
 
 def run_on_slurm(
@@ -51,7 +52,7 @@ def run_on_slurm(
         _wait(jobs)
     except (RuntimeError, ValueError) as error:
         raise UsageError(
-            f"Slurm refused the jobs: {error}. Check `sinfo` and --partition."
+            f"Slurm did not run the jobs: {error}. Check `sinfo` and --partition."
         ) from None
     finally:
         for job in jobs.values():
@@ -60,11 +61,15 @@ def run_on_slurm(
 
 def _wait(jobs: dict[str, Any]) -> None:
     """Asks squeue: submitit would ask sacct, which needs an accounting database."""
+    answered = time.monotonic()
     while jobs:
         time.sleep(_POLL_SECONDS)
         listing = commands.capture(["squeue", "--me", "--noheader", "--format=%i"])
         if listing.returncode:  # a busy controller has not lost the jobs
+            if time.monotonic() - answered > _SILENT_SECONDS:
+                raise RuntimeError(f"squeue keeps failing ({listing.stderr.strip()})")
             continue
+        answered = time.monotonic()
         for session in [
             name for name, job in jobs.items() if job.job_id not in listing.stdout.split()
         ]:

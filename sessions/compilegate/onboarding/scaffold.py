@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+import tomllib
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from ..catalog.project import DATA
-from ..support.files import read_text, write_text
-from ..support.tables import read_toml
+from ..catalog.project import DATA, own_table
+from ..support.errors import UsageError
+from ..support.files import read_text, shown, write_text
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _REGISTER = "import compilegate\n\ncompilegate.register()\n"
@@ -19,7 +20,10 @@ _REGISTER = "import compilegate\n\ncompilegate.register()\n"
 def scaffold(root: Path) -> Iterator[str]:
     """Write what is missing, and say what happened to each file."""
     pyproject = root / "pyproject.toml"
-    configured = pyproject.exists() and "compilegate" in read_toml(pyproject).get("tool", {})
+    configured = any(
+        key in own_table(pyproject) for key in ("configs", "suites", "builtin_configs")
+    )
+    extended = "" if configured else _with_table(pyproject)
     workflow = (
         (_TEMPLATES / "workflow.yml").read_text().replace("COMPILEGATE_SOURCE", _own_source())
     )
@@ -39,7 +43,7 @@ def scaffold(root: Path) -> Iterator[str]:
     if configured:
         yield "kept pyproject.toml"
     else:
-        _append(pyproject, (_TEMPLATES / "table.toml").read_text())
+        write_text(pyproject.resolve(), extended)
         yield "added [tool.compilegate] to pyproject.toml"
     if not re.search(r"\bcompilegate\b", read_text(root / "noxfile.py")):
         yield f"\nAdd this to noxfile.py:\n\n{_REGISTER}"
@@ -47,11 +51,20 @@ def scaffold(root: Path) -> Iterator[str]:
     yield f"\nNext: run `{first}` and `compilegate lock`, and commit pins/ with its locks."
 
 
-def _append(path: Path, text: str) -> None:
+def _with_table(path: Path) -> str:
     """Every byte that was there stays, line endings included."""
-    before = path.read_bytes().decode() if path.exists() else ""
-    newline = "\r\n" if "\r\n" in before else "\n"
-    write_text(path.resolve(), before + (("\n" if before else "") + text).replace("\n", newline))
+    table = (_TEMPLATES / "table.toml").read_text()
+    try:
+        before = path.read_bytes().decode() if path.exists() else ""
+        newline = "\r\n" if "\r\n" in before else "\n"
+        after = before + (("\n" if before else "") + table).replace("\n", newline)
+        tomllib.loads(after.removeprefix("\ufeff"))
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(
+            f"cannot append a table to {shown(path)}: {error}. Nothing was written. "
+            f"Save it as UTF-8 with no inline `tool` table, or add this yourself:\n\n{table}"
+        ) from None
+    return after
 
 
 def _own_source() -> str:

@@ -23,9 +23,9 @@ def conclude(project: Project, results: Mapping[Path, Results], options: Options
     accuracy = any(run.task == "accuracy" for run in results.values())
     if accuracy and (options.accept or options.accept_failures):
         results = dict(_accepted(project, results, options))
-    several = len({run.pin_set for run in results.values()}) > 1
+    several = len({run.place.pins for run in results.values()}) > 1
     verdicts = {
-        f"{run.name} ({run.pin_set})" if several else run.name: run.verdict()
+        f"{run.name} ({run.place.pins})" if several else run.name: run.verdict()
         for run in results.values()
     }
     for csv, run in results.items():

@@ -7,17 +7,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..catalog.options import layered
 from ..catalog.project import Project
 from ..gate.results import read_results
+from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import write_text
+from ..support.files import shown, write_text
 from .bench import require_overlay
 from .recorder import discard
 
 
-def require_baselines(given: Mapping[str, Any]) -> None:
-    if given.keys().isdisjoint(["accept", "accept_failures"]):
-        require_overlay(given.get("baselines", ""))
+def require_baselines(given: Mapping[str, Any], configured: Path | None = None) -> None:
+    if not given.keys().isdisjoint(["accept", "accept_failures"]):
+        return
+    require_overlay(given.get("baselines", ""))
+    if configured and "baselines" not in given and not configured.is_dir():
+        absent = f"the config's baselines, {shown(configured)}, do not exist"
+        if layered(given).is_strict:
+            raise UsageError(f"{absent}. Correct the key, or record them with --accept.")
+        notice(f"{absent}; record them with --accept")
 
 
 def results_folder(project: Project, given: Mapping[str, Any]) -> Path:

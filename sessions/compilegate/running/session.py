@@ -42,7 +42,7 @@ def run_session(
         raise UsageError(
             "a session names its own files. Use --output-directory instead of --output."
         )
-    require_baselines(given)
+    require_baselines(given, config.baselines)
     if folder is None:
         parent = results_folder(project, given)
         if is_narrowed(given) and "output_directory" not in given:
@@ -54,9 +54,7 @@ def run_session(
     results = {}
     for pins in config.pin_sets:
         chosen = {**given, "pins": shown(project.root / pins)}
-        results.update(
-            _run_once(project, config, shard, chosen, folder / file_name(Path(pins).name))
-        )
+        results.update(_run_once(project, config, shard, chosen, folder / file_name(pins)))
     return results
 
 
@@ -130,6 +128,8 @@ def _adapt_to_cpu(plan: Plan, given: Mapping[str, Any]) -> str:
     if "device" in given or options.is_strict or plan.config.kind != "accuracy":
         raise UsageError(f"{missing}. Pass --device cpu to run on the CPU on purpose.")
     adapted = "on the CPU in float32, against CPU baselines"
+    if "mode" not in given and len({each.options.mode for each in plan.runs}) > 1:
+        adapted += ", without training"
     notice(f"{missing}: it runs {adapted}")
     return f"no {options.device} device: ran {adapted}"
 
