@@ -30,7 +30,7 @@ def read_durations(folder: Path) -> dict[tuple[str, str], tuple[float, float]]:
 
 
 def record_durations(folder: Path, records: Mapping[tuple[str, str], Record]) -> int:
-    """Processor time, because unlike wall time it hardly depends on what else was running."""
+    """Processor time, because it depends less than wall time on what else was running."""
     new = {
         key: (record.timings["cpu"], record.peak_gigabytes)
         for key, record in records.items()
