@@ -1,5 +1,6 @@
 """The checkers, on upstream's files and ours."""
 
+import csv
 import datetime
 import sys
 import time
@@ -165,8 +166,11 @@ def test_any_bytes_give_a_verdict_or_a_clear_error(tmp_path_factory, junk):
 def test_100_000_rows_check_quickly(files):
     text = HEADER + "".join(f"model_{each},pass,{each % 7},{each},0\n" for each in range(100_000))
     paths, started = files(text, text), time.process_time()
+    assert sum(len(list(csv.DictReader(text.splitlines()))) for _ in paths) == 200_000
+    parsed = time.process_time()
     assert check_csv(*paths).compared == 100_000
-    assert time.process_time() - started < 4  # twice the target, for a loaded machine
+    # A ratio, because machines differ more than the margin does. It is usually about 5.
+    assert time.process_time() - parsed < 12 * (parsed - started)
 
 
 def test_both_commands_give_the_three_exit_statuses(repo, files):
