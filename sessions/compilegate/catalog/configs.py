@@ -72,6 +72,11 @@ class Config:
     runs: tuple[Run, ...] = ()
     description: str = ""
 
+    def compile_flags(self) -> list[str]:
+        """What ``compile_mode`` and ``dynamic`` add to a run."""
+        mode = ["--inductor-compile-mode", self.compile_mode] * bool(self.compile_mode)
+        return mode + ["--dynamic-shapes", "--dynamic-batch-only"] * self.dynamic
+
     def session(self, shard: int) -> str:
         return f"{self.name}-{shard}"
 

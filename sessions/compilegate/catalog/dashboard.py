@@ -126,8 +126,7 @@ def _runs(
 ) -> Iterator[Run]:
     label = config.label or config.device
     prefix = re.sub(r"\W", "_", config.backend.rpartition(":")[2])
-    extras = ["--inductor-compile-mode", config.compile_mode] * bool(config.compile_mode)
-    extras += ["--dynamic-shapes", "--dynamic-batch-only"] * config.dynamic
+    extras = config.compile_flags()
     for mode in ("training", "inference"):
         if mode not in on.intersection(config.modes or on):
             continue

@@ -47,9 +47,7 @@ def _accuracy_run(config: Config, mode: str, report_name: str) -> Run:
         "aot_inductor": ["--export-aot-inductor"],
         "export": ["--export"],
     }.get(config.backend, ["--backend", config.backend])
-    flags = [*_ACCURACY, *backend]
-    flags += ["--inductor-compile-mode", config.compile_mode] * bool(config.compile_mode)
-    flags += ["--dynamic-shapes", "--dynamic-batch-only"] * config.dynamic
+    flags = [*_ACCURACY, *backend, *config.compile_flags()]
     flags += ["--device", config.device, f"--{mode}", f"--{dtype}"]
     flags += ["--freezing"] * (config.freezing and mode == "inference")
     return Run(f"{mode}_{report_name}.csv", (*flags, *config.flags), config.env, config.suite)

@@ -20,9 +20,8 @@ _REGISTER = "import compilegate\n\ncompilegate.register()\n"
 def scaffold(root: Path) -> Iterator[str]:
     """Write what is missing, and say what happened to each file."""
     pyproject = root / "pyproject.toml"
-    configured = any(
-        key in own_table(pyproject) for key in ("configs", "suites", "builtin_configs")
-    )
+    own = own_table(pyproject)
+    configured = any(key in own for key in ("configs", "suites", "builtin_configs"))
     extended = "" if configured else _with_table(pyproject)
     workflow = (
         (_TEMPLATES / "workflow.yml").read_text().replace("COMPILEGATE_SOURCE", _own_source())
