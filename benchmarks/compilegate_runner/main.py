@@ -16,7 +16,7 @@ from typing import Any, TextIO
 
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
-from .protocol import Job, Settings, Status
+from .protocol import Job, PytestJob, Settings, Status
 
 # Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
 _GC_THRESHOLDS = (200_000, 20, 100)
@@ -48,11 +48,10 @@ def main(arguments: list[str]) -> int:
             from .tasks import distributed
 
             distributed.run(Settings(**json.loads(settings)), Path(folder))
-        case ["pytest", shard, shards, result, *rest]:
+        case ["pytest", job]:
             from .tasks import pytest_shard
 
-            sys.path.insert(0, os.getcwd())  # test files import their neighbours
-            pytest_shard.run(int(shard), int(shards), Path(result), rest)
+            pytest_shard.run(PytestJob(**json.loads(job)))
         case _:
             raise SystemExit(f"unknown command: {arguments}")
     return 0

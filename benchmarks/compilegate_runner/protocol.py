@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import signal
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
@@ -139,6 +141,11 @@ class Settings:
         return self.backend in ("inductor", "aot_inductor")
 
     @property
+    def records_cudagraphs(self) -> bool:
+        on_cuda = self.device.partition(":")[0] == "cuda"
+        return self.cudagraphs and self.backend == "inductor" and on_cuda
+
+    @property
     def timed(self) -> bool:
         return self.task == "performance"
 
@@ -166,6 +173,25 @@ class Job:
             "import_paths": tuple(data["import_paths"]),
         }
         return cls(**{**data, **parts})
+
+
+@dataclass(frozen=True)
+class PytestJob:
+    """One shard of a test file, or only the ``tests`` named in it. ``timeout`` is for each test."""
+
+    file: str
+    tests: Sequence[str]
+    flags: Sequence[str]
+    shard: int
+    shards: int
+    timeout: float
+    journal: str
+
+    def events(self) -> list[dict[str, Any]]:
+        """What has been noted in the journal so far, by every process that worked on this job."""
+        journal = Path(self.journal)
+        lines = journal.read_text().splitlines() if journal.exists() else []
+        return [json.loads(line) for line in lines]
 
 
 @dataclass(frozen=True)
@@ -197,6 +223,14 @@ class Record:
             "notes": tuple(data.get("notes", ())),
         }
         return cls(**{**known, **parts})
+
+
+def how_it_ended(code: int) -> str:
+    """A process's return code in words."""
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"killed by {names.get(-code, f'signal {-code}')}"
 
 
 def checkout_models(checkout: Path) -> dict[str, Path]:

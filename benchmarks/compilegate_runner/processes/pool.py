@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..protocol import Job, Record, Status
+from ..protocol import Job, Record, Status, how_it_ended
 
 _POLL_SECONDS = 0.02
 _GIGABYTES_A_WORKER = 2.75
@@ -182,11 +182,8 @@ def _record(worker: _Running, code: int, late: bool) -> Record:
         return written
     if late:
         status, cause = Status.TIMEOUT, f"no result within {worker.timeout:g} s"
-    elif code < 0:
-        names = {each.value: each.name for each in signal.Signals}
-        status, cause = Status.CRASHED, f"killed by {names.get(-code, f'signal {-code}')}"
     else:
-        status, cause = Status.CRASHED, f"exited with status {code}"
+        status, cause = Status.CRASHED, how_it_ended(code)
     if written is None:
         return Record(worker.name, status, cause + (" before it had a result" if code >= 0 else ""))
     note = f"it had already reported {written.status}"

@@ -6,9 +6,8 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from compilegate_runner.protocol import BOOT, Record, Status
+from compilegate_runner.protocol import BOOT, PytestJob, Record, Status
 
 from ..catalog.plan import PlannedRun
 from ..catalog.project import Project
@@ -17,67 +16,54 @@ from ..gate.results import Place, Results
 from ..support import commands
 from ..support.console import notice
 from ..support.errors import UsageError, unknown
-from ..support.files import read_json
 from . import launcher, machine
 from .bench import blank_results, gate
+from .pytest_file import run_file
 from .recorder import Recorder
 from .setting import Setting
-
-_FILE_SECONDS = 6 * 3600
 
 
 def run_tests(
     project: Project, planned: PlannedRun, setting: Setting, csv: Path, place: Place
 ) -> Results:
     """A run's ``models`` are files under ``test/``, and its ``flags`` go to pytest."""
-    options, files = planned.options, planned.run.models
-    for name in options.only:
-        if name not in files:
-            raise unknown("test file", name, files, f"run {planned.name} (choose a run with --run)")
-    settings = options.settings()
-    environ = launcher.worker_environ(setting.env, settings, planned.run.env)
+    options, chosen = planned.options, _chosen(planned)
+    environ = launcher.worker_environ(setting.env, options.settings(), planned.run.env)
     _require(planned, setting, environ)
-    tests = _checkout(options.checkout, setting) / "test"
-    records = tuple(Record(name, Status.UNFINISHED) for name in options.only or files)
+    folder = _checkout(options.checkout, setting) / "test"
+    records = tuple(Record(name, Status.UNFINISHED) for name in chosen)
     recorder = Recorder(
         csv, replace(blank_results(planned, setting, place, environ), models=records)
     )
-    for name in recorder.results.records:
+    for name, tests in chosen.items():
+        if not (folder / f"{name}.py").exists():
+            cause = f"the checkout has no test/{name}.py"
+            recorder.add(Record(name, Status.MODEL_FAIL_TO_LOAD, cause))
+            continue
+        shard, shards = (1, 1) if tests else (place.shard, place.shards)
+        notice(f"testing {name}, {', '.join(tests) or f'shard {shard} of {shards}'}")
         with tempfile.TemporaryDirectory() as scratch:
-            result, log = Path(scratch, "result.json"), Path(scratch, "log.txt")
-            shard = [str(place.shard), str(place.shards), str(result)]
-            command = [
-                str(setting.env.python),
-                str(BOOT),
-                "pytest",
-                *shard,
-                f"{name}.py",
-                *planned.run.flags,
-            ]
-            notice(f"testing {name}, shard {place.shard} of {place.shards}")
-            done = commands.capture(command, cwd=tests, env=environ, timeout=_FILE_SECONDS)
-            log.write_text(done.stdout + done.stderr)
-            status, cause, counts = Status.CRASHED, f"exited with status {done.returncode}", {}
-            if not (tests / f"{name}.py").exists():
-                status, cause = Status.MODEL_FAIL_TO_LOAD, f"the checkout has no test/{name}.py"
-            elif result.exists() and not done.returncode:
-                outcome = read_json(result)
-                (status, cause), counts = _status(outcome), outcome["counts"]
-            recorder.add(Record(name, status, cause, measurements=counts, log=str(log)))
+            journal, log = str(Path(scratch, "journal")), Path(scratch, "log.txt")
+            job = PytestJob(
+                f"{name}.py", tests, planned.run.flags, shard, shards, options.timeout, journal
+            )
+            record, first_failure = run_file(job, setting.env.python, folder, environ, log)
+            if first_failure:  # a replay then takes seconds, and works with any number of shards
+                selector = {name: f"{name}::{first_failure}"}
+                recorder.update(selectors={**recorder.results.selectors, **selector})
+            recorder.add(record)
     return gate(project, planned, recorder)
 
 
-def _status(outcome: Mapping[str, Any]) -> tuple[Status, str]:
-    counts, failures = outcome["counts"], outcome["failures"]
-    if failures:
-        return Status.FAIL_TO_RUN, f"{len(failures)} failed: {', '.join(failures[:5])}"
-    if not counts.get("collected"):
-        return Status.NO_SIGNAL, "no test was collected"
-    if outcome["status"] not in (0, 5):
-        return Status.FAIL_TO_RUN, f"pytest ended with status {outcome['status']}"
-    if counts.get("in_shard") and not counts.get("passed"):
-        return Status.NO_SIGNAL, "every test was skipped"
-    return Status.PASS, ""
+def _chosen(planned: PlannedRun) -> dict[str, list[str]]:
+    """Each file to run, with the tests that ``--only file::test`` names in it. None means all."""
+    files, only = planned.run.models, planned.options.only
+    chosen: dict[str, list[str]] = {}
+    for name, _, test in (each.partition("::") for each in only or files):
+        if name not in files:
+            raise unknown("test file", name, files, f"run {planned.name} (choose a run with --run)")
+        chosen.setdefault(name, []).extend([test] if test and name not in only else [])
+    return chosen
 
 
 def _require(planned: PlannedRun, setting: Setting, environ: Mapping[str, str]) -> None:
