@@ -112,6 +112,20 @@ def test_a_cuda_config_on_the_cpu_follows_the_cpu_rule():
     )
 
 
+@pytest.mark.parametrize(
+    ("config", "flags", "steps"),
+    [
+        ("inductor_timm", [], 3),
+        ("inductor_timm", ["--iterations=2"], 2),
+        ("inductor_timm", ["--disable-cudagraphs"], 2),
+        ("cpu_inductor_timm", [], 2),
+        ("aot_inductor_timm", [], 2),
+    ],
+)
+def test_a_cuda_graph_gets_a_step_in_which_it_is_replayed(config, flags, steps):
+    assert {run.options.settings().iterations for run in plan(config, *flags).runs} == {steps}
+
+
 def test_name_tokens_take_effect_on_any_device(repo):
     repo.write(
         "pyproject.toml", "[tool.compilegate.configs.dynamic_inductor_amp_freezing_avx2_timm]"

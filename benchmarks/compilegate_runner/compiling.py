@@ -63,9 +63,7 @@ def configure(settings: Settings) -> None:
 
 def _inductor_options(settings: Settings) -> dict[str, Any]:
     switches = {
-        "triton.cudagraphs": settings.cudagraphs
-        and settings.backend == "inductor"
-        and torch.device(settings.device).type == "cuda",
+        "triton.cudagraphs": settings.records_cudagraphs,
         "freezing": settings.freezing and not settings.training,
         "max_autotune": settings.backend == "aot_inductor"
         and settings.compile_mode == "max-autotune",

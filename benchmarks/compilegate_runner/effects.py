@@ -44,10 +44,9 @@ def observed(settings: Settings, precision: torch.dtype) -> dict[str, Any]:
 def missing(settings: Settings, effects: Mapping[str, Any]) -> tuple[str, ...]:
     """A note for each option that was asked for and left no trace in this model."""
     inductor = settings.backend == "inductor"
-    on_cuda = torch.device(settings.device).type == "cuda"
     asked = {
         "freezing": (settings.freezing and settings.backend != "aot_inductor", "frozen_parameters"),
-        "cudagraphs": (inductor and on_cuda and settings.cudagraphs, "cudagraphs_recorded"),
+        "cudagraphs": (settings.records_cudagraphs, "cudagraphs_recorded"),
         "the C++ wrapper": (inductor and torch._inductor.config.cpp_wrapper, "cpp_wrapper"),
         "max-autotune": (settings.compile_mode == "max-autotune", "autotuned_operations"),
     }

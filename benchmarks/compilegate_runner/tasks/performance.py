@@ -41,7 +41,8 @@ def run(trial: Trial) -> Record:
         if compiled.counters()["unique_graphs"] != graphs:
             raise RuntimeError("the model recompiled while it was being timed")
         memory = {f"{name}_bytes": _peak_bytes(trial, step) for name, step in steps.items()}
-    memory["compiled_bytes"] += _cudagraph_pool_bytes(record)
+    if trial.settings.records_cudagraphs:
+        memory["compiled_bytes"] += _cudagraph_pool_bytes()
     return replace(record, measurements={**samples, **memory})
 
 
@@ -108,9 +109,7 @@ def _peak_bytes(trial: Trial, step: Callable[[], None]) -> int:
     return resident + peak
 
 
-def _cudagraph_pool_bytes(record: Record) -> int:
+def _cudagraph_pool_bytes() -> int:
     """A replayed CUDA graph allocates nothing: its activations live in a pool of its own."""
-    if not record.effects.get("cudagraphs_recorded"):
-        return 0
     segments = torch.cuda.memory_snapshot()
     return sum(each["total_size"] for each in segments if any(each["segment_pool_id"]))

@@ -135,7 +135,7 @@ def _add_compiler_flags(group: Any) -> None:
     _switches(group, switches)
     add("--batch-size", **count, help="for every model that allows it")
     add("--batch-size-file", metavar="FILE", help="lines of name,size; overrides --batch-size")
-    add("--iterations", **count, help="steps of an accuracy run (2)")
+    add("--iterations", **count, help="steps of an accuracy run (2; 3 with CUDA graphs)")
     add("-n", "--repeat", **count, help="pairs of timing samples (30)")
     add("--iterations-per-run", **count, help="steps of a timing sample (1)")
     add("-t", "--threads", **count, help="threads of a worker (accuracy 2, timing all)")

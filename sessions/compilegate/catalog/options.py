@@ -41,7 +41,7 @@ class Options:
     pretrained: bool = False
     batch_size: int | None = None
     batch_size_file: str = ""
-    iterations: int = 2
+    iterations: int | None = None
     repeat: int = 30
     iterations_per_run: int = 1
     threads: int | None = None
@@ -92,7 +92,7 @@ class Options:
         backend = anchor(self.backend, Path.cwd())
         require_file(backend)
         validate = self.translation_validation
-        return Settings(
+        settings = Settings(
             task=self.task,
             device=self.device,
             mode=self.mode,
@@ -112,11 +112,13 @@ class Options:
             batch_invariant=self.batch_invariant,
             pretrained=self.pretrained,
             batch_size=self.batch_size,
-            iterations=self.iterations,
             repeat=self.repeat,
             iterations_per_run=self.iterations_per_run,
             threads=self.threads or (None if timed else _ACCURACY_THREADS),
         )
+        # A CUDA graph is warmed up by one step and recorded by the next. Only a third replays it.
+        steps = 3 if settings.records_cudagraphs else 2
+        return replace(settings, iterations=self.iterations or steps)
 
 
 def strict_by_default() -> bool:
