@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shlex
 
 import pytest
 from hypothesis import given
@@ -35,6 +36,12 @@ def rounds(centre, spread, count, seed=0):
 def test_the_interval_is_the_sign_tests():
     assert median_interval(range(1, 31)) == (10, 21)
     assert median_interval([3, 1, 2]) == (1, 3)
+
+
+@pytest.mark.parametrize("speedup", [1.0, 3.0])
+def test_five_samples_settle_nothing(speedup):
+    kind, text = judge_speedup([[speedup] * 3, [speedup] * 2], Target(2.0, 0.05))
+    assert kind is Kind.INCONCLUSIVE and "too few samples" in text
 
 
 @given(st.integers(0, 10_000))
@@ -125,6 +132,7 @@ def test_cachebench_writes_upstreams_json_or_fails(repo):
     )
     done = repo.nox("-s", "own", "--", "--float32")
     assert done.code == 0, done.text
+    assert " s cold and " in done.text and "95%" not in done.text
     cold, warm, gain = json.loads((repo.root / RESULTS / "cache.json").read_text())
     assert [each["metric"]["name"] for each in (cold, gain)] == [
         "Cold compile time (s)",
@@ -193,6 +201,74 @@ def test_a_test_config_runs_its_shard_and_names_what_is_missing(repo):
         passed += records["test_good"]["measurements"]["passed"]
     assert passed == 20
     assert "Pass --checkout DIR" in repo.nox("-s", "own").out
+
+
+def pytorch_like(repo, **files):
+    """A checkout with what PyTorch's has: a hook that a current pytest refuses, and its lists."""
+    repo.write("checkout/test/conftest.py", "def pytest_pycollect_makemodule(path): pass")
+    for folder in ("dynamo", "inductor"):
+        repo.write(f"checkout/test/{folder}_expected_failures/TestKnown.test_it", "")
+    for folder in ("dynamo", "inductor", "compiled_autograd"):
+        repo.write(f"checkout/test/{folder}_skips/TestSlow.test_it", "")
+    for name, text in files.items():
+        repo.write(f"checkout/test/{name}.py", text)
+    config(repo, f"tool = 'tests'\noutput = 'unit.csv'\nmodels = {[*files]}", suite="pytorch_tests")
+    table = (repo.root / "pyproject.toml").read_text()
+    repo.write("pyproject.toml", f"[tool.compilegate]\nbuiltin_configs = true\n{table}")
+
+
+def test_a_crash_or_hang_names_its_test_and_the_others_still_run(repo):
+    pytorch_like(
+        repo,
+        test_rough="""
+            import os, time
+            def test_first(): pass
+            def test_aborts(): os.abort()
+            def test_leaves(): os._exit(0)
+            def test_hangs(): time.sleep(600)
+            def test_last(): pass
+        """,
+        test_broken="import no_such_module",
+        test_stops="""
+            import pytest
+            def test_first(): pass
+            def test_stops(): pytest.exit("enough", returncode=0)
+        """,
+    )
+    done = repo.nox("-s", "own", "--", "--checkout=checkout", "--timeout=8")
+    rough, broken, stops = repo.records(f"{RESULTS}/unit.json").values()
+    assert done.code == 1 and rough["status"] == "crashed"
+    assert rough["notes"] == [
+        "3 failed, 2 passed",
+        "test_aborts: killed by SIGABRT",
+        "test_leaves: exited with status 0",
+        "test_hangs: timed out",
+    ]
+    assert "in test_hangs" in (repo.root / RESULTS / rough["log"]).read_text()
+    assert broken["status"] == "fail_to_run" and "no_such_module" in broken["cause"]
+    assert stops["status"] == "fail_to_run" and "before the last test" in stops["cause"]
+
+
+def test_a_failed_test_replays_alone_from_any_shard(repo):
+    tests = """
+        import pytest
+        def test_pytorch_finds_its_known_failures():
+            from torch.testing._internal.dynamo_test_failures import dynamo_expected_failures
+            assert "TestKnown.test_it" in dynamo_expected_failures
+        @pytest.mark.parametrize("n", range(10, 30))
+        def test_n(n): assert n > 22
+    """
+    pytorch_like(repo, test_some=tests)
+    shard = {"TEST_CONFIG": "own", "SHARD_NUMBER": "3", "NUM_TEST_SHARDS": "3"}
+    done = repo.nox("-s", "ci", "--", "--checkout=checkout", **shard)
+    replay = shlex.split(next(line for line in done.out.splitlines() if "replay:" in line))[2:]
+    assert repo.nox(*replay).code == 1
+    (again,) = repo.records(".compilegate/selected/own-1/unit.json").values()
+    assert again["notes"][0] == "1 failed" and replay[-1].startswith("test_some::test_n[")
+
+    known = "--only=test_some::test_pytorch_finds_its_known_failures"
+    assert "; 1 passed)" in repo.nox(*replay[:-2], known).text
+    assert repo.nox(*replay[:-2], "--only=test_some::test_mistyped").code == 1
 
 
 def test_speed_gives_its_peer_an_empty_cache_and_checks_its_work(repo):

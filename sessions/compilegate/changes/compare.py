@@ -71,7 +71,8 @@ def regression(before: Record, after: Record) -> str:
     finding = judge(after.name, Outcome.of(after), Outcome.of(before), context)
     worse = list(finding.details) if finding.kind is Kind.FAILED else []
     old, new = Speed.of(before), Speed.of(after)
-    if old and new and new.high < (1 - default_margin("speedup")) * old.low:
+    least = (1 - default_margin("speedup")) * old.low if old and old.has_interval else 0.0
+    if old and new and new.has_interval and new.high < least:
         worse.append(f"the speedup fell from {old.speedup:.3f} to {new.speedup:.3f}")
     exact = {"compression_ratio": (old.compression, new.compression)} if old and new else {}
     if metric := after.measurements.get("metric"):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from compilegate_runner.protocol import Record, Status
 
+FEWEST_SAMPLES = 6  # the whole range of fewer holds the median less than 95% of the time
+
 
 @dataclass(frozen=True)
 class Speed:
@@ -18,6 +20,7 @@ class Speed:
     seconds: float
     eager_bytes: int
     compiled_bytes: int
+    samples: int
 
     @classmethod
     def of(cls, record: Record) -> Speed | None:
@@ -31,7 +34,12 @@ class Speed:
             statistics.median(found["compiled_seconds"]),
             found["eager_bytes"],
             found["compiled_bytes"],
+            len(found["eager_seconds"]),
         )
+
+    @property
+    def has_interval(self) -> bool:
+        return self.samples >= FEWEST_SAMPLES
 
     @property
     def compression(self) -> float:

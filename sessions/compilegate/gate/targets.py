@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..support.files import digest, file_name, locked, write_text
 from ..support.sheets import Sheet, as_csv, check_title, title
-from .speed import median_interval
+from .speed import FEWEST_SAMPLES, median_interval
 from .verdict import Kind
 
 VERSION = 1
@@ -78,6 +78,8 @@ def judge_speedup(rounds: Sequence[Sequence[float]], target: Target) -> tuple[Ki
     """
     least = target.value * (1 - target.margin)
     pooled = [ratio for each in rounds for ratio in each]
+    if len(pooled) < FEWEST_SAMPLES:
+        return Kind.INCONCLUSIVE, "too few samples for an interval: raise --repeat"
     low, high = median_interval(pooled)
     noise = f"95% in {low:.3f} to {high:.3f}, rounds: {len(rounds)}"
     measured = f"speedup {statistics.median(pooled):.3f} ({noise})"

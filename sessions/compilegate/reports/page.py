@@ -104,6 +104,8 @@ def _compile_seconds(cell: Cell) -> float | None:
 def _plots(report: Report) -> Iterator[str]:
     speeds = [
         (each, speed.speedup, speed.low, speed.high)
+        if speed.has_interval
+        else (each, speed.speedup, speed.speedup, speed.speedup)
         for each in report.cells
         if (speed := each.speed)
     ]

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from compilegate_runner.protocol import Record, Status
@@ -13,6 +14,7 @@ from compilegate_runner.protocol import Record, Status
 from ..catalog.plan import PlannedRun
 from ..catalog.project import Project
 from ..gate.results import Place, Results
+from ..support.console import notice, one_line
 from ..support.files import write_json
 from .bench import gate, measure
 from .setting import Setting
@@ -38,6 +40,8 @@ def run_cachebench(
     )
     recorder.update(models=records_, env=planned.run.env)
     measured = [each for each in records_ if each.status is Status.PASS]
+    for each in measured:
+        notice(f"{one_line(each.name)}: {each.notes[-1]}")
     if measured:
         write_json(
             csv.with_name(planned.run.output),
@@ -56,7 +60,8 @@ def _combine(cold: Sequence[Record], warm: Sequence[Record]) -> Record:
         "cold_seconds": [each.timings["compile"] for each in cold],
         "warm_seconds": [each.timings["compile"] for each in warm],
     }
-    return replace(warm[-1], measurements=seconds)
+    means = "compiling takes {:.1f} s cold and {:.1f} s warm".format(*map(mean, seconds.values()))
+    return replace(warm[-1], measurements=seconds, notes=(*warm[-1].notes, means))
 
 
 def _rows(record: Record, planned: PlannedRun) -> Iterator[dict[str, Any]]:

@@ -85,5 +85,7 @@ class Recorder:
                 compiling = record.timings.get("compile", 0.0)
                 parts += [f"{compiling:.1f} s compiling", f"{record.peak_gigabytes:.1f} GB"]
         if speed := Speed.of(record):
-            parts.append(f"speedup {speed.speedup:.3f}, 95% in {speed.low:.3f} to {speed.high:.3f}")
+            parts.append(f"speedup {speed.speedup:.3f}")
+            if speed.has_interval:
+                parts.append(f"95% in {speed.low:.3f} to {speed.high:.3f}")
         return f" ({'; '.join([', '.join(parts), *map(one_line, record.notes)])})" if parts else ""
