@@ -3,6 +3,7 @@
 import json
 import platform
 import re
+from pathlib import Path
 
 import pytest
 
@@ -161,6 +162,17 @@ def test_avx2_restricts_the_generated_code_and_leaves_no_trace_in_later_runs(rep
     assert restricted["mlp"]["effects"]["isa"] == "avx2"
     assert restricted["mlp"]["effects"]["frozen_parameters"] > 0
     assert repo.bench(["mlp"], "--inductor")[1]["mlp"]["status"] == "pass"
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc/cpuinfo")
+def test_an_instruction_set_runs_where_the_cpu_has_it_and_is_named_where_not(repo):
+    done = repo.cli(
+        "bench", "custom", "-dcpu", "--backend=eager", "--isa=avx512", "--only=models.py:mlp"
+    )
+    if "avx512bw" in Path("/proc/cpuinfo").read_text():
+        assert done.code == 0, done.text
+    else:
+        assert done.code == 2 and "needs a CPU with avx512" in done.text
 
 
 def test_inductor_trains_without_a_false_alarm(repo):

@@ -171,7 +171,7 @@ def test_a_test_config_runs_its_shard_and_names_what_is_missing(repo):
     names = [f"test_{name}" for name in (*files, "absent")]
     runs = [
         f"tool = 'tests'\noutput = 'unit.csv'\nmodels = {names}",
-        "tool = 'tests'\noutput = 'other.csv'\nneeds = ['no_such_module']",
+        "tool = 'tests'\noutput = 'other.csv'\nneeds = ['no_such_module']\nmodels = ['test_good']",
     ]
     config(repo, *runs, suite="pytorch_tests")
     repo.write(
@@ -198,6 +198,7 @@ def test_a_test_config_runs_its_shard_and_names_what_is_missing(repo):
             "model_fail_to_load",
         ]
         assert done.code == 1 and "need the module no_such_module" in done.out
+        assert "--run other --only test_good" in done.out
         passed += records["test_good"]["measurements"]["passed"]
     assert passed == 20
     assert "Pass --checkout DIR" in repo.nox("-s", "own").out

@@ -20,6 +20,7 @@ from ..envs.environments import Environment
 from ..support.commands import kill_group
 from ..support.console import is_secret
 from ..support.files import write_json
+from . import machine
 
 _DEFAULTS = MappingProxyType(
     {
@@ -55,6 +56,7 @@ def worker_environ(
     if settings.task == "compile_cost":
         variables["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
     if settings.isa:
+        machine.require_isa(settings.isa)
         variables.update(_ISA_LIMITS[settings.isa], ATEN_CPU_CAPABILITY=settings.isa)
     return variables
 

@@ -8,6 +8,7 @@ import platform
 import re
 import shutil
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from compilegate_runner.processes.resources import cores
@@ -15,7 +16,10 @@ from compilegate_runner.protocol import BOOT
 
 from ..envs.environments import Environment
 from ..support import commands
+from ..support.errors import UsageError
 from ..support.files import digest
+
+_CPU_FLAGS = MappingProxyType({"avx2": "avx2", "avx512": "avx512bw"})
 
 
 def _output(*command: str) -> str:
@@ -33,10 +37,21 @@ def compiler() -> str:
     return _output(compiler_command(), "--version").partition("\n")[0]
 
 
-def describe(device: str) -> dict[str, Any]:
+def _cpuinfo() -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    fields = dict(re.findall(r"^(model name|flags|Features)\s*: (.*)$", text, re.MULTILINE))
+    return dict(re.findall(r"^(model name|flags|Features)\s*: (.*)$", text, re.MULTILINE))
+
+
+def require_isa(isa: str) -> None:
+    """Torch obeys an order to use instructions that the CPU lacks, and is killed at the first."""
+    fields = _cpuinfo()
+    if fields and _CPU_FLAGS[isa] not in fields.get("flags", "").split():
+        raise UsageError(f"this run needs a CPU with {isa}. Use a machine that has one.")
+
+
+def describe(device: str) -> dict[str, Any]:
+    fields = _cpuinfo()
     query = "--query-gpu=name,driver_version"
     return {
         "system": platform.platform(),

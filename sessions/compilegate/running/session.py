@@ -116,7 +116,7 @@ def _run_tool(
         if planned.run.tool == "bench" and not planned.run.variant:
             raise
         # One variant or tool that cannot run here fails by name, and the others go on.
-        names = planned.models or [planned.name]
+        names = planned.models or planned.run.models or [planned.name]
         records = tuple(Record(name, Status.INFRA_ERROR, one_line(str(error))) for name in names)
         blank = replace(blank_results(planned, setting, place, planned.run.env), models=records)
         return gate(project, planned, Recorder(csv, blank))

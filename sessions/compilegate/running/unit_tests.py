@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from compilegate_runner.protocol import BOOT, PytestJob, Record, Status
+from compilegate_runner.protocol import BOOT, PytestJob, Record, Status, how_it_ended
 
 from ..catalog.plan import PlannedRun
 from ..catalog.project import Project
@@ -56,7 +56,7 @@ def run_tests(
 
 
 def _chosen(planned: PlannedRun) -> dict[str, list[str]]:
-    """Each file to run, with the tests that ``--only file::test`` names in it. None means all."""
+    """Each file to run, with the tests that ``--only file::test`` names in it, if any."""
     files, only = planned.run.models, planned.options.only
     chosen: dict[str, list[str]] = {}
     for name, _, test in (each.partition("::") for each in only or files):
@@ -78,10 +78,10 @@ def _require(planned: PlannedRun, setting: Setting, environ: Mapping[str, str]) 
         if not count and commands.capture(importing, env=environ).returncode:
             raise UsageError(f"these tests need the module {need}. Pass a --python that has it.")
     if isa := planned.options.isa:
-        try:
-            commands.run([setting.env.python, BOOT, "isa", isa], env=environ)
-        except commands.CommandFailed as error:
-            raise UsageError(error.output.splitlines()[-1]) from None
+        done = commands.capture([setting.env.python, BOOT, "isa", isa], env=environ)
+        if done.returncode:
+            ended = f"checking for {isa}: {how_it_ended(done.returncode)}"
+            raise UsageError(done.stderr.strip().rpartition("\n")[2] or ended)
 
 
 def _checkout(given: str, setting: Setting) -> Path:
