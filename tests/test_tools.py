@@ -226,7 +226,7 @@ def test_a_crash_or_hang_names_its_test_and_the_others_still_run(repo):
             def test_first(): pass
             def test_aborts(): os.abort()
             def test_leaves(): os._exit(0)
-            def test_hangs(): time.sleep(600)
+            def test_hangs(): os.fork(); time.sleep(600)
             def test_last(): pass
         """,
         test_broken="import no_such_module",

@@ -25,18 +25,16 @@ def run_file(
     command = [str(python), str(BOOT), "pytest", json.dumps(asdict(job))]
     started, crashes, trouble = time.monotonic(), {}, ""
     while True:
-        done = commands.capture(command, cwd=folder, env=environ)
-        with log.open("a") as file:
-            file.write(done.stdout + done.stderr)
+        code = commands.logged(command, log, cwd=folder, env=environ)
         events = job.events()
         last = events[-1] if events else {}
-        if "status" in last and not done.returncode:
+        if "status" in last and not code:
             break
         if not last.get("test") or last["test"] in crashes:  # it ended outside any test
-            trouble = how_it_ended(done.returncode)
+            trouble = how_it_ended(code)
             break
         late = time.time() - max(each.get("at", 0) for each in events) >= job.timeout
-        crashes[last["test"]] = "timed out" if late else how_it_ended(done.returncode)
+        crashes[last["test"]] = "timed out" if late else how_it_ended(code)
         if len(crashes) == _MOST_CRASHES:
             trouble = f"given up after {_MOST_CRASHES} crashes"
             break

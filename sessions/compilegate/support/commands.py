@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from .console import redact
 from .errors import UsageError
@@ -20,6 +21,38 @@ class CommandFailed(UsageError):
         super().__init__(f"{program} failed:\n{self.output}")
 
 
+def _start(
+    command: Sequence[str | Path],
+    cwd: Path | None,
+    env: Mapping[str, str] | None,
+    output: int | IO[str],
+) -> subprocess.Popen[str]:
+    try:
+        return subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+    except OSError as error:
+        cause = f"cannot run {command[0]}: {error.strerror}"
+        raise CommandFailed(Path(command[0]).name, cause) from None
+
+
+def logged(command: Sequence[str | Path], log: Path, *, cwd: Path, env: Mapping[str, str]) -> int:
+    """Add a command's output to a log. What it leaves running is killed, not waited for."""
+    with log.open("a") as file, _start(command, cwd, env, file) as process:
+        try:
+            return process.wait()
+        finally:
+            kill_group(process.pid)
+
+
 def capture(
     command: Sequence[str | Path],
     *,
@@ -29,21 +62,7 @@ def capture(
 ) -> subprocess.CompletedProcess[str]:
     """Run a command to its end. A missing program or a timeout raises CommandFailed."""
     program = Path(command[0]).name
-    try:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise CommandFailed(program, f"cannot run {command[0]}: {error.strerror}") from None
-    with process:
+    with _start(command, cwd, env, subprocess.PIPE) as process:
         try:
             out, err = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
