@@ -93,7 +93,7 @@ def commit(folder, files):
     return git(folder, "rev-parse", "HEAD")
 
 
-def torchbench_model(name, body="return self.linear(x).relu()"):
+def torchbench_model(name, body="return self.linear(x).relu()", batch_size=3):
     """The files of a model that follows TorchBench's API."""
     source = f"""
         import torch
@@ -108,7 +108,7 @@ def torchbench_model(name, body="return self.linear(x).relu()"):
 
         class Model:
             def __init__(self, test, device, batch_size, extra_args):
-                self.batch_size = batch_size or 3
+                self.batch_size = batch_size or {batch_size}
 
             def get_module(self):
                 return Net(), (torch.randn(self.batch_size, 8),)

@@ -106,6 +106,19 @@ def test_any_model_of_the_checkout_can_be_named_and_one_that_cannot_install_fail
     assert [each["status"] for each in repo.records("out.json").values()] == ["pass", "infra_error"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [([], 1), (["--performance", "-n1", "--dynamic-batch-only"], 2), (["--batch-invariant"], 2)],
+)
+def test_a_models_own_batch_of_one_grows_where_the_batch_must_vary(repo, tmp_path, flags, size):
+    pinned = commit(tmp_path / "torchbench", torchbench_model("single", batch_size=1))
+    repo.write("pyproject.toml", "[tool.compilegate]\nsuites.mine.pins = ['torchbench']")
+    repo.write("pins/torchbench.txt", f"git+{(tmp_path / 'torchbench').as_uri()}@{pinned}")
+    bench = ["bench", "mine", "-dcpu", "--backend=eager", "--output=out.csv", "--only=single"]
+    done = repo.cli(*bench, *flags)
+    assert repo.records("out.json")["single"]["batch_size"] == size, done.text
+
+
 def test_a_pass_is_reused_until_something_changes_and_is_judged_afresh(with_checkout, tmp_path):
     repo = with_checkout
     commit_ = commit(tmp_path / "torchbench", {"unique": f"{tmp_path} {time.time()}"})

@@ -33,6 +33,8 @@ def load(model: Model, settings: Settings, job: Job) -> Subject:
     batch_size = _batch_size(model, settings)
     if model.source == "checkout":
         subject = _from_checkout(model, settings, job.checkout, batch_size)
+        if batch_size is None and _too_small(subject.batch_size, model, settings):
+            subject = _from_checkout(model, settings, job.checkout, 2)
     elif model.origin == "user":
         subject = _from_user(model)
     else:
@@ -58,8 +60,13 @@ def _batch_size(model: Model, settings: Settings) -> int | None:
     if settings.task == "performance":
         usual = (settings.training and model.perf_training_batch_size) or model.perf_batch_size
     size = model.forced_batch_size or settings.batch_size or usual
-    # Dynamo specialises a dimension of one, so that batch could not be marked.
-    return 2 if size == 1 and settings.dynamic and not model.fixed_batch else size
+    return 2 if _too_small(size, model, settings) else size
+
+
+def _too_small(size: int | None, model: Model, settings: Settings) -> bool:
+    """Dynamo specialises a dimension of one, and a batch of one has no part to compare with."""
+    varied = bool(settings.dynamic) or settings.batch_invariant
+    return size == 1 and varied and not model.fixed_batch
 
 
 def _from_checkout(
