@@ -108,7 +108,11 @@ def test_any_model_of_the_checkout_can_be_named_and_one_that_cannot_install_fail
 
 @pytest.mark.parametrize(
     ("flags", "size"),
-    [([], 1), (["--performance", "-n1", "--dynamic-batch-only"], 2), (["--batch-invariant"], 2)],
+    [
+        (["--performance", "-n1"], 1),
+        (["--performance", "-n1", "--dynamic-batch-only"], 2),
+        (["--batch-size=1", "--batch-invariant"], 2),
+    ],
 )
 def test_a_models_own_batch_of_one_grows_where_the_batch_must_vary(repo, tmp_path, flags, size):
     pinned = commit(tmp_path / "torchbench", torchbench_model("single", batch_size=1))
