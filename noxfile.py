@@ -1,8 +1,9 @@
+import importlib
 import sys
 from pathlib import Path
 
-# In a clone, nothing but nox has to be installed.
-sys.path[:0] = [str(Path(__file__).parent / each) for each in ("sessions", "benchmarks")]
+sys.path.insert(0, str(Path(__file__).parent / "sessions"))
+importlib.import_module("from_clone").prepare()
 
 import compilegate
 

@@ -9,10 +9,11 @@ import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compilegate.gate.check import check_csv
-from compilegate.gate.results import Place, Results, write_results
 from compilegate.gate.scope import Scope
-from compilegate_runner.protocol import Record, Status
+from compilegate.store.audit import Names
+from compilegate.store.check import gated
+from compilegate.store.results import Place, Results, write_results
+from compilegate_runner.records import Cause, Record, Status
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -125,7 +126,11 @@ def record(name, status="pass", cause="", **counters):
         "recompiles": 0,
     }
     return Record(
-        name, Status(status), cause, counters={**usual, **counters}, timings={"compile": 1.5}
+        name,
+        Status(status),
+        (Cause(cause),) if cause else (),
+        counters={**usual, **counters},
+        timings={"compile": 1.5},
     )
 
 
@@ -136,9 +141,11 @@ def save(csv, *records, config="cfg", shard=1, shards=1, runs=None, layers=(), s
     )
     fields = {"suite": "suite", "task": "accuracy", "versions": {"torch": "9.9"}, **fields}
     results = Results(csv.stem, scope=scope, models=records, place=place, **fields)
-    write_results(csv, results)
-    results = replace(
-        results, findings=check_csv(csv, baselines=layers, strict=results.strict).findings
-    )
+    results = gated(results, layers, Names())
     write_results(csv, results)
     return results
+
+
+def timed(name, speedup, samples=30):
+    seconds = {"eager_seconds": [speedup] * samples, "compiled_seconds": [1.0] * samples}
+    return replace(record(name), measurements={**seconds, "eager_bytes": 2, "compiled_bytes": 1})

@@ -12,15 +12,16 @@ from hypothesis import strategies as st
 
 from compilegate import UsageError
 from compilegate.catalog.project import load_project
-from compilegate.gate.accept import accept, revise
-from compilegate.gate.baselines import expectations, read_baseline, winner
 from compilegate.gate.outcomes import Outcome
+from compilegate.gate.rows import revise, winner
 from compilegate.gate.scope import Scope
-from compilegate_runner.protocol import Status
+from compilegate.store.accept import accept
+from compilegate.store.baselines import read_baseline, rows_for
+from compilegate_runner.records import Site, Status
 from helpers import CPU, ROOT, record, save
 
 SCOPES = [
-    CPU._replace(device=device, backend=backend, mode=mode)
+    replace(CPU, device=device, backend=backend, mode=mode)
     for device in ("cpu", "cuda")
     for backend in ("eager", "aot_eager", "inductor")
     for mode in ("inference", "training")
@@ -71,10 +72,10 @@ def test_a_new_failure_needs_the_flag_and_then_its_cause_must_match(repo):
 
 
 def test_only_the_new_graph_break_is_shown(tmp_path, run):
-    old = {"reason": "print", "place": "m.py:3", "code": "print(x)"}
-    new = {"reason": "item", "place": "m.py:9", "code": "x.item()"}
+    old = Site("print", "m.py:3", "print(x)")
+    new = Site("item", "m.py:9", "x.item()")
     accept([run(replace(record("a", graph_breaks=1), breaks=(old,)))], [tmp_path])
-    results = run(replace(record("a", graph_breaks=2), breaks=({**old, "place": "m.py:4"}, new)))
+    results = run(replace(record("a", graph_breaks=2), breaks=(replace(old, place="m.py:4"), new)))
     assert results.findings[0].details == (
         "graph_breaks went from 1 to 2",
         "new graph break at m.py:9: x.item() (item)",
@@ -183,9 +184,9 @@ def test_every_scope_resolves_to_its_last_measurement(batches):
 def test_every_default_model_has_a_measured_cpu_baseline(suite, backend):
     baseline = read_baseline(ROOT / "benchmarks" / "baselines" / "default" / f"{suite}.csv")
     scope = Scope("cpu", backend, "inference", "float32", "plain")
-    expected = expectations([baseline], scope)
+    expected = rows_for([baseline], scope)
     for entry in load_project(ROOT).suite(suite).defaults():
-        assert expected[entry.model.name].status is Status.PASS
+        assert expected[entry.model.name, ""].status is Status.PASS
         assert scope in baseline.measured_scopes(entry.model.name)
 
 

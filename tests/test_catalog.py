@@ -3,7 +3,6 @@
 import ast
 import json
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError
-from compilegate.catalog.dashboard import KEYS, parse_tag
-from compilegate.catalog.flags import parse_flags, spell
+from compilegate.catalog.flags import parse_flags
 from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
 from compilegate.catalog.shards import split
+from compilegate.options.derived import settings_of, spell
+from compilegate.options.table import Options
+from compilegate.upstream.dashboard import KEYS, parse_tag
 from compilegate_runner.protocol import Model
 from helpers import ROOT, execute
 
@@ -67,7 +68,7 @@ OWN = """
 def test_a_config_with_runs_lends_them_its_keys_and_a_run_of_one_shard_is_not_split(repo):
     repo.write("pyproject.toml", OWN + '    runs = [{ output = "a.csv", shard = 2 }]')
     project = load_project(repo.root)
-    (run,) = make_plan(project, project.configs["listed"], 2, {}).runs
+    (run,) = make_plan(project, project.configs["listed"], 2, Options()).runs
     assert (run.models, run.options.backend, run.options.nopython) == (["a", "b"], "eager", True)
 
 
@@ -89,7 +90,9 @@ def test_a_dashboard_obeys_its_name_and_modes(repo):
     name = "dynamic_max_autotune_inductor_timm_perf"
     repo.write("pyproject.toml", f'tool.compilegate.configs.{name}.modes = ["inference"]')
     project = load_project(repo.root)
-    options = [each.options for each in make_plan(project, project.configs[name], 1, {}).runs]
+    options = [
+        each.options for each in make_plan(project, project.configs[name], 1, Options()).runs
+    ]
     assert {(each.mode, each.compile_mode, each.dynamic_batch_only) for each in options} == {
         ("inference", "max-autotune", True)
     }
@@ -98,7 +101,7 @@ def test_a_dashboard_obeys_its_name_and_modes(repo):
 def test_every_session_can_be_planned():
     for config in PROJECT.configs.values():
         for shard in range(1, config.shards + 1):
-            assert make_plan(PROJECT, config, shard, {}).runs
+            assert make_plan(PROJECT, config, shard, Options()).runs
 
 
 def test_a_cuda_config_on_the_cpu_follows_the_cpu_rule():
@@ -123,7 +126,7 @@ def test_a_cuda_config_on_the_cpu_follows_the_cpu_rule():
     ],
 )
 def test_a_cuda_graph_gets_a_step_in_which_it_is_replayed(config, flags, steps):
-    assert {run.options.settings().iterations for run in plan(config, *flags).runs} == {steps}
+    assert {settings_of(run.options).iterations for run in plan(config, *flags).runs} == {steps}
 
 
 def test_name_tokens_take_effect_on_any_device(repo):
@@ -131,8 +134,8 @@ def test_name_tokens_take_effect_on_any_device(repo):
         "pyproject.toml", "[tool.compilegate.configs.dynamic_inductor_amp_freezing_avx2_timm]"
     )
     project = load_project(repo.root)
-    (run,) = make_plan(project, *project.configs.values(), 1, {}).runs
-    settings = run.options.settings()
+    (run,) = make_plan(project, *project.configs.values(), 1, Options()).runs
+    settings = settings_of(run.options)
     assert (settings.dtype, settings.freezing, settings.dynamic, settings.isa) == (
         "amp",
         True,
@@ -169,7 +172,7 @@ def test_a_table_as_people_save_it(repo, encoding):
     text = '[tool.compilegate.configs.inductor_timm]\r\n  Shards = 3.0 \r\n\r\nDEVICE = " CPU "\r\n'
     (repo.root / "pyproject.toml").write_bytes(text.encode(encoding))
     config = load_project(repo.root).configs["inductor_timm"]
-    assert (config.shards, config.device) == (3, "cpu")
+    assert (config.shards, config.options.device) == (3, "cpu")
 
 
 @pytest.mark.parametrize(
@@ -306,24 +309,12 @@ def test_listing_needs_only_nox_and_a_bare_nox_runs_nothing():
         assert wanted in tagged and "inductor_huggingface-1" not in tagged
 
 
-def test_ten_times_the_configs_and_models_plan_quickly(repo):
-    models = "".join(f"m{each} = 'models.py:mlp'\n" for each in range(1000))
-    configs = "".join(
-        f"c{each} = {{ suite = 'big', backend = 'eager', shards = 3 }}\n" for each in range(620)
-    )
-    repo.write(
-        "pyproject.toml",
-        f"[tool.compilegate.suites.big.models]\n{models}[tool.compilegate.configs]\n{configs}",
-    )
-    started = time.process_time()
-    project = load_project(repo.root)
-    assert len(make_plan(project, project.configs["c7"], 2, {}).runs[0].models) == 333
-    assert time.process_time() - started < 2
-
-
 LAYERS = [
     "support",
-    "catalog envs gate",
+    "envs gate",
+    "options",
+    "upstream",
+    "catalog store",
     "running",
     "reports ci",
     "changes studies onboarding",

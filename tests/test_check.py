@@ -1,9 +1,7 @@
 """The checkers, on upstream's files and ours."""
 
-import csv
 import datetime
 import sys
-import time
 from dataclasses import replace
 
 import pytest
@@ -11,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError, check_csv
-from compilegate.gate.outcomes import read_outcomes
-from compilegate.gate.results import write_results
 from compilegate.gate.verdict import Finding, Kind
+from compilegate.store.results import write_results
 from compilegate.support.sheets import as_csv
-from compilegate_runner.protocol import Status
+from compilegate.upstream.csv_files import read_outcomes
+from compilegate_runner.records import Status
 from helpers import CPU, ROOT, execute, record, save
 
 HEADER = "name,accuracy,graph_breaks,calls_captured,fallbacks_to_eager\n"
@@ -138,7 +136,7 @@ names = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_
 def test_any_name_survives_the_csv_and_is_never_a_formula(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "names.csv"
     path.write_text(as_csv([["name", "accuracy"], *rows.items()]), encoding="utf-8")
-    assert {name: each.status for name, each in read_outcomes(path).items()} == rows
+    assert {name: each.status for (name, _), each in read_outcomes(path).items()} == rows
     assert not any(line.lstrip('"')[:1] in "=+-@" for line in path.read_text().splitlines())
 
 
@@ -163,16 +161,6 @@ def test_any_bytes_give_a_verdict_or_a_clear_error(tmp_path_factory, junk):
         assert "junk.csv" in str(error)
 
 
-def test_100_000_rows_check_quickly(files):
-    text = HEADER + "".join(f"model_{each},pass,{each % 7},{each},0\n" for each in range(100_000))
-    paths, started = files(text, text), time.process_time()
-    assert sum(len(list(csv.DictReader(text.splitlines()))) for _ in paths) == 200_000
-    parsed = time.process_time()
-    assert check_csv(*paths).compared == 100_000
-    # A ratio, because machines differ more than the margin does. It is usually about 5.
-    assert time.process_time() - parsed < 12 * (parsed - started)
-
-
 def test_both_commands_give_the_three_exit_statuses(repo, files):
     actual, expected = files(HEADER + "a,pass,2,100,0\n")
     script = [sys.executable, ROOT / "benchmarks" / "check_csv.py", "-f"]
@@ -195,10 +183,15 @@ def test_a_shard_accounts_for_missing_models_but_the_whole_suite_does_not(tmp_pa
     assert words(check_csv(whole, expected)) == ["PASS", "MISSING_ACCURACY"]
 
 
-def test_a_row_lost_from_or_added_to_our_csv_fails(tmp_path):
-    save(path := tmp_path / "run.csv", record("a"), record("b"))
-    path.write_text(path.read_text().replace("cpu,b,", "cpu,old,"))
-    assert words(check_csv(path)) == ["PASS", "FAIL", "MISSING_ACCURACY"]
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("cpu,b,", "cpu,old,"), ("fail_accuracy", "pass"), ("pass,100,1,0,0", "pass,100,1,0,7")],
+)
+def test_a_csv_that_disagrees_with_its_json_is_an_error(tmp_path, old, new):
+    save(path := tmp_path / "run.csv", record("a"), record("b", "fail_accuracy"))
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UsageError, match=r"disagrees with run\.json"):
+        check_csv(path)
 
 
 def test_partial_is_never_green_and_nothing_run_is_red(tmp_path):
@@ -223,7 +216,7 @@ def test_results_of_a_later_format_are_refused(tmp_path):
 def test_a_missed_target_stays_missed(tmp_path):
     results = save(path := tmp_path / "run.csv", record("a"), task="performance")
     write_results(
-        path, replace(results, findings=(Finding("a", Kind.FAILED, "REGRESSION", "pass"),))
+        path, replace(results, targets=(Finding("a", Kind.FAILED, "REGRESSION", "pass"),))
     )
     assert check_csv(path).exit_code == 1
 

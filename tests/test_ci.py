@@ -21,7 +21,7 @@ def sessions(rows):
 
 def test_pull_requests_run_cpu_configs_on_free_runners(monkeypatch):
     rows = matrix(PROJECT, ["pull"])
-    assert {PROJECT.configs[each["config"]].device for each in rows} == {"cpu"}
+    assert {PROJECT.configs[each["config"]].options.device for each in rows} == {"cpu"}
     assert {each["runner"] for each in rows} == {"ubuntu-latest"}
     assert {"config": "cpu_inductor_timm", "shard": 2, "num_shards": 2}.items() <= rows[2].items()
     monkeypatch.setenv("COMPILEGATE_RUNNER_CPU", "big")

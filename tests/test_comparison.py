@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from compilegate.support.cache import cache_directory
+
 SOUND = ["mlp", "keywords", "conv_net", "attention", "faint", "uneven_rows", "masked", "partly_nan"]
 SOUND += ["no_fp64", "noisy", "near_tie", "mutating", "strided"]
 
@@ -117,6 +119,7 @@ def test_what_could_not_have_failed_is_no_pass(repo):
         "scatter": "pass",
         "numpy_noise": "pass",
         "broken_graph": "pass",
+        "outruns_the_limit": "pass",
     }
     done, records = repo.bench(wanted, "--backend=eager", "--explain", "--freezing")
     assert statuses(records) == wanted
@@ -126,6 +129,7 @@ def test_what_could_not_have_failed_is_no_pass(repo):
     assert records["scatter"]["notes"] == ["freezing had no effect"]
     assert "refuses other input values" in records["simplex"]["notes"][0]
     assert records["broken_graph"]["counters"]["graph_breaks"] >= 1
+    assert "eager was compared with eager" in records["outruns_the_limit"]["caveats"][-1]
     assert "torch._dynamo.graph_break()" in (repo.root / "out_graph_breaks.csv").read_text()
 
 
@@ -139,6 +143,7 @@ def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
     assert "set dynamic_dims" in records.pop("square_mask")["cause"]
     assert records["mlp"]["cause"].startswith("step 3: output")
     assert [each["counters"]["recompiles"] for each in records.values()] == [0, 1]
+    assert "len(x) == 4" in records["specialising"]["failed_guards"][0]["code"]
     assert json.loads((repo.root / "out.json").read_text())["settings"]["translation_validation"]
 
 
@@ -154,6 +159,7 @@ def test_a_slice_of_the_sensitivity_session(repo, mode):
         in done.out
     ), done.text
     assert done.code == 0
+    assert "holds no compilegate results" in repo.cli("report", ".compilegate").text
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
@@ -176,6 +182,9 @@ def test_an_instruction_set_runs_where_the_cpu_has_it_and_is_named_where_not(rep
 
 
 def test_inductor_trains_without_a_false_alarm(repo):
-    done, records = repo.bench(["conv_net"], "--inductor", "--training")
+    (cache := repo.root / "my cache").symlink_to(cache_directory())  # Inductor splits at spaces
+    done, records = repo.bench(
+        ["conv_net"], "--inductor", "--training", COMPILEGATE_CACHE=str(cache)
+    )
     assert statuses(records) == {"conv_net": "pass"}, done.text
     assert all(each["oracle"].startswith("fp64") for each in records.values())

@@ -17,7 +17,7 @@ from compilegate.changes import candidates
 from compilegate.envs.installer import Installer
 from compilegate.envs.locks import lock_for
 from compilegate.envs.pins import Pin, parse_pin
-from compilegate.running.setting import needs_of
+from compilegate.running.workspace import needs_of
 from helpers import ROOT, commit, execute, git
 from index import BUILD_BACKEND, publish
 
@@ -282,6 +282,22 @@ def test_a_local_wheel_is_installed_and_a_rebuilt_one_replaces_it(repo, tmp_path
         publish(tmp_path, "acme", "1.0", source=f"build = {build!r}")
         python = python_of(repo.cli("env", "mine", COMPILEGATE_INSTALLER=installer))
         assert ask(python, "import acme; print(acme.build)") == build
+
+
+def test_an_edit_to_a_requirement_in_a_folder_is_installed(repo, tmp_path):
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    backend = BUILD_BACKEND.replace("import torch", "import sys as torch").replace(
+        "__version__", "version"
+    )
+    commit(
+        tmp_path / "timm", {"pyproject.toml": system, "backend.py": backend.replace("0.0", "2.0")}
+    )
+    requirement = f"timm @ {(tmp_path / 'timm').as_uri()}"
+    repo.write("pyproject.toml", f'tool.compilegate.suites.mine.requirements = ["{requirement}"]')
+    for value in "12":
+        commit(tmp_path / "timm", {"vendored/value.py": f"VALUE = {value}"})
+        python = python_of(repo.cli("env", "mine", BUILD_LOG=os.devnull))
+        assert ask(python, "import timm; print(timm.VALUE)") == value
 
 
 def test_a_marker_cannot_carry_an_installer_option(repo):

@@ -6,12 +6,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
+from compilegate.running.folders import claimed
 from compilegate_runner.processes import resources
+from helpers import record, save
 
 
 def alive(pid):
@@ -53,6 +56,8 @@ def test_each_way_to_die_becomes_that_models_row(repo):
         "killed_once": ("pass", ""),
         "mlp": ("pass", ""),
     }
+    assert "in hangs" in (repo.root / records["hangs"]["log"]).read_text()
+    assert records["exits_0"]["log"] == ""
     assert "alone" in records["killed_once"]["notes"][0]
     wait_for(lambda: none_left(repo), 5)
 
@@ -66,6 +71,30 @@ def test_each_way_to_die_becomes_that_models_row(repo):
     assert "using *** None" in log
     written = done.text + log + (repo.root / "out.json").read_text()
     assert "a-secret" not in written and "hunter22" not in written
+
+
+def test_awkward_models_cost_nothing_but_their_own_row(repo):
+    models = ["says_why_it_exits", "leaves_a_thread", "loud", "reads_its_variables", "in_bfloat16"]
+    flags = ["--backend=eager", "--timeout=60", "--pass-env=PAD_TOKEN_ID"]
+    done, records = repo.bench(models, *flags, PAD_TOKEN_ID="0", PGPASSWORD="hunter2222")
+    assert records.pop("says_why_it_exits")["cause"].endswith(": the data set is not there")
+    assert {each["status"] for each in records.values()} == {"pass"}, done.text
+    assert "PGPASSWORD; pass_env" in done.text
+
+
+def test_a_second_session_waits_before_it_removes_anything(tmp_path):
+    save(csv := tmp_path / "run.csv", record("a"))
+
+    def claim():
+        with claimed(tmp_path, "cfg-1"):
+            pass
+
+    with claimed(tmp_path, "other-1"):
+        (second := threading.Thread(target=claim)).start()
+        second.join(0.5)
+        assert csv.exists()
+    second.join()
+    assert not csv.exists()
 
 
 @pytest.mark.parametrize("signal_", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from selenium import webdriver
 
-from compilegate.gate.results import write_results
+from compilegate.store.results import write_results
 from helpers import record, save
 
 NASTY = "<img src=x onerror=\"document.title='run'\">|`@team`"

@@ -73,6 +73,33 @@ def test_each_pin_set_keeps_its_own_results_and_a_filter_may_leave_a_shard_empty
     assert strict.code == 1 and "Correct the key" in strict.text
 
 
+def test_a_pin_set_that_cannot_run_is_red_and_the_others_still_run(repo):
+    suite = "[tool.compilegate]\nsuites.mine.models.a = 'models.py:mlp'\n"
+    repo.write("pyproject.toml", suite + "configs.cpu_dynamo_eager_mine.pin_sets = ['bad', 'good']")
+    repo.write("bad/torch.txt", "not a pin")
+    head = commit(repo.root, {"good/.keep": ""})
+    done = repo.nox("-s", "cpu_dynamo_eager_mine")
+    assert done.code == 1 and "RED: 1 of 1 compared; 1 ungated; did not run with bad" in done.out
+    assert "Missing:\n  cpu_dynamo_eager_mine-1 with bad" in repo.cli("report", RESULTS).out
+    results = json.loads(next((repo.root / RESULTS).rglob("*.json")).read_text())
+    assert (results["commit"], results["dirty"]) == (head, False)
+    assert results["key"] == "cpu_dynamo_eager_mine/inference_mine/good"
+
+
+def test_a_clone_needs_nothing_but_nox(tmp_path):
+    clone, tools, uv = tmp_path / "clone", tmp_path / "tools", [sys.executable, "-m", "uv"]
+    for name in ("sessions", "benchmarks", "pins"):
+        shutil.copytree(ROOT / name, clone / name)
+    for name in ("noxfile.py", "pyproject.toml"):
+        shutil.copy(ROOT / name, clone)
+    execute([*uv, "venv", "--python", sys.executable, tools], clone)
+    execute([*uv, "pip", "install", "--python", tools, "nox"], clone)
+    listed = execute([tools / "bin" / "nox", "-l", "--json", "-t", "cpu_inductor_timm"], clone)
+    assert [each["session"] for each in json.loads(listed.out)][-1] == "cpu_inductor_timm-2"
+    built = execute([tools / "bin" / "nox", "-s", "pr_time_benchmarks", "--install-only"], clone)
+    assert built.code == 0, built.text
+
+
 def test_a_wrong_backend_is_red_and_its_replay_command_works(with_checkout):
     repo = with_checkout
     done = repo.nox("-s", "dynamo_eager_mine", "--", "--device=cpu", "--backend=backends.py:scaled")

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError
-from compilegate.catalog.target_files import read_upstream_targets
 from compilegate.gate.speed import median_interval
 from compilegate.gate.targets import Target, judge_exact, judge_speedup
 from compilegate.gate.verdict import Kind
+from compilegate.upstream.target_files import read_upstream_targets
 
 RESULTS = ".compilegate/results/own-1"
 
@@ -122,6 +122,14 @@ def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo):
         "models.py", (repo.root / "models.py").read_text().replace("nn.GELU()", "*[nn.GELU()] * 9")
     )
     assert "REGRESSION mlp" in repo.nox("-s", "own").out
+
+
+def test_bench_records_a_compile_cost_as_a_target(repo):
+    flags = ["--compile-cost", "--backend=eager"]
+    assert "mlp compile_time_" in repo.bench(["mlp"], *flags, "--accept")[0].out
+    models = (repo.root / "models.py").read_text()
+    repo.write("models.py", models.replace("nn.GELU()", "*[nn.GELU()] * 9"))
+    assert "REGRESSION mlp" in repo.bench(["mlp"], *flags)[0].out
 
 
 def test_cachebench_writes_upstreams_json_or_fails(repo):

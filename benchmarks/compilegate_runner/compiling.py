@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
-import re
 import time
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,9 +14,11 @@ import torch._dynamo
 import torch._inductor.config
 from torch._dynamo.utils import counters
 
+from . import evidence
 from .judging.trial import Call, Trial
 from .models.subject import Inputs
 from .protocol import Settings
+from .records import Record
 from .references import UnknownName, resolve
 
 EXPORTERS = ("export", "aot_inductor")
@@ -156,45 +156,19 @@ class Compiled:
         return lambda _, inputs: loaded(*inputs.args, **inputs.kwargs)
 
     def counters(self) -> dict[str, int]:
-        frames = counters["frames"]
-        return {
-            "calls_captured": counters["stats"]["calls_captured"],
-            "unique_graphs": counters["stats"]["unique_graphs"],
-            "fallbacks_to_eager": frames["total"] - frames["ok"],
-            "graph_breaks": sum(counters["graph_break"].values()),
-            "unique_graph_breaks": len(counters["graph_break"]),
-            "autograd_captures": counters["compiled_autograd"]["captures"],
-            "autograd_compiles": counters["compiled_autograd"]["compiles"],
-            "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
-            "recompiles": frames["total"] - self._frames_in_first_call,
-        }
+        return evidence.counts(self._frames_in_first_call)
 
-    def seconds(self) -> float:
-        """Time spent compiling, forward and backward."""
-        utils = torch._dynamo.utils
-        if self._export_seconds:
-            return self._export_seconds
-        if hasattr(utils, "calculate_time_spent"):
-            return float(utils.calculate_time_spent().get("total_wall_time", 0.0))
-        frames = getattr(utils, "frame_phase_timing", {}).values()
-        return float(sum(frame.get("entire_frame_compile", 0.0) for frame in frames))
-
-    def breaks(self) -> tuple[dict[str, str], ...]:
-        """Each distinct graph break, with the innermost line of the model that caused it."""
-        found = {}
-        for each in torch._dynamo.utils.graph_break_reasons:
-            reason = re.sub(r"0x[0-9a-f]+", "0x", str(each.reason).strip().split("\n")[0])[:200]
-            frame = each.user_stack[-1] if each.user_stack else None
-            place = f"{_short(frame.filename)}:{frame.lineno}" if frame else ""
-            code = (frame.line or "").strip() if frame else ""
-            found[reason, place] = {"reason": reason, "place": place, "code": code}
-        return tuple(found.values())
-
-
-def _short(filename: str) -> str:
-    """A path that reads the same on every machine."""
-    path = Path(filename)
-    for anchor, keep in (("site-packages", 1), ("torchbenchmark", 0)):
-        if anchor in path.parts:
-            return str(Path(*path.parts[path.parts.index(anchor) + keep :]))
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else filename
+    def described(self, record: Record) -> Record:
+        """The record, with what the compiler did."""
+        counts = self.counters()
+        given_up = "dynamo hit its recompile limit, so from then on eager was compared with eager"
+        return replace(
+            record,
+            counters=counts,
+            breaks=evidence.breaks(),
+            failed_guards=evidence.failed_guards(self._trial.subject.code)
+            if counts["recompiles"] or counts["recompile_limits_hit"]
+            else (),
+            caveats=(*record.caveats, *[given_up] * bool(counts["recompile_limits_hit"])),
+            timings={"compile": self._export_seconds or evidence.compile_seconds()},
+        )

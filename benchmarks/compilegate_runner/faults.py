@@ -16,6 +16,8 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
+from .failures import failing_as
+from .records import Status
 from .tensors import leaves
 
 Rewrite = Callable[[Tensor], Tensor]
@@ -41,12 +43,15 @@ class Fault:
     def run(self, graph: fx.GraphModule, args: tuple[Any, ...]) -> Any:
         if self.before:
             self.before()
-        if self.gradient:
-            args = self._hook_gradients(args, self.gradient)
-        results = _Saboteur(graph, self.operation).run(*args) if self.operation else graph(*args)
+        with _injecting():
+            if self.gradient:
+                args = self._hook_gradients(args, self.gradient)
+            saboteur = _Saboteur(graph, self.operation) if self.operation else None
+        results = saboteur.run(*args) if saboteur else graph(*args)
         if self.output is None:
             return results
-        return [self.output(each) if _is_float(each) else each for each in results]
+        with _injecting():
+            return [self.output(each) if _is_float(each) else each for each in results]
 
     def _hook_gradients(self, args: tuple[Any, ...], rewrite: Rewrite) -> tuple[Any, ...]:
         trainable = [i for i, arg in enumerate(args) if _is_float(arg) and arg.requires_grad]
@@ -58,7 +63,7 @@ class Fault:
             if rewrite is Tensor.detach:
                 hooked[index] = args[index].detach()
             elif hooked[index].requires_grad:
-                hooked[index].register_hook(rewrite)
+                hooked[index].register_hook(_injecting()(rewrite))
         return tuple(hooked)
 
 
@@ -88,11 +93,15 @@ class _Saboteur(fx.Interpreter):
     def run_node(self, n: fx.Node) -> Any:
         if n is not self._victim:
             return super().run_node(n)
-        first = self.fetch_args_kwargs_from_env(n)[0][0]
-        dtype = n.meta["example_value"].dtype
-        return (first.clone() if self._operation == "drop" else functional.softplus(first)).to(
-            dtype
-        )
+        with _injecting():
+            first = self.fetch_args_kwargs_from_env(n)[0][0]
+            changed = first.clone() if self._operation == "drop" else functional.softplus(first)
+            return changed.to(n.meta["example_value"].dtype)
+
+
+def _injecting() -> Any:
+    """An exception while planting a fault is ours, and must not pass for the fault being caught."""
+    return failing_as(Status.INFRA_ERROR)
 
 
 def _is_float(value: Any) -> bool:

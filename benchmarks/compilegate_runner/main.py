@@ -16,7 +16,8 @@ from typing import Any, TextIO
 
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
-from .protocol import Job, PytestJob, Settings, Status
+from .protocol import Job, PytestJob, Settings
+from .records import Status
 
 # Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
 _GC_THRESHOLDS = (200_000, 20, 100)
@@ -35,7 +36,8 @@ def main(arguments: list[str]) -> int:
             os._exit(0)  # tearing down torch takes a second, and nothing here would be lost
         case ["work", job_file, assignment]:
             starting.die_with_parent()
-            _work(_read(job_file), Assignment(**json.loads(assignment)))
+            job, assigned = _read(job_file), Assignment(**json.loads(assignment))
+            starting.run_to_the_end(lambda: _work(job, assigned))
         case ["probe", device]:
             from . import devices
 

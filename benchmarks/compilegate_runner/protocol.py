@@ -1,69 +1,16 @@
-"""The records that pass between the plugin and the runner. Imports only the standard library."""
+"""What the plugin asks of the runner. Imports only the standard library."""
 
 from __future__ import annotations
 
 import json
-import signal
-import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from enum import StrEnum
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 SEED = 1337
+OWN_DTYPES = "own"  # in place of a dtype: whatever the model and its inputs have
 BOOT = Path(__file__).with_name("boot.py")
-
-COUNTERS = (
-    "calls_captured",
-    "unique_graphs",
-    "fallbacks_to_eager",
-    "graph_breaks",
-    "unique_graph_breaks",
-    "autograd_captures",
-    "autograd_compiles",
-    "cudagraph_skips",
-)
-
-
-class Status(StrEnum):
-    """The words of the ``accuracy`` column: upstream's first, then ours."""
-
-    PASS = "pass"
-    PASS_DUE_TO_SKIP = "pass_due_to_skip"
-    FAIL_ACCURACY = "fail_accuracy"
-    FAIL_TO_RUN = "fail_to_run"
-    OOM = "OOM"
-    EAGER_1ST_RUN_FAIL = "eager_1st_run_fail"
-    EAGER_1ST_RUN_OOM = "eager_1st_run_OOM"
-    EAGER_2ND_RUN_FAIL = "eager_2nd_run_fail"
-    EAGER_2ND_RUN_OOM = "eager_2nd_run_OOM"
-    EAGER_TWO_RUNS_DIFFER = "eager_two_runs_differ"
-    MODEL_FAIL_TO_LOAD = "model_fail_to_load"
-    EAGER_FAIL_TO_RUN = "eager_fail_to_run"
-    TIMEOUT = "timeout"
-    NOT_BITWISE_EQUIVALENT = "not_bitwise_equivalent"
-    FAIL_BATCH_INVARIANCE = "fail_batch_invariance"
-    INFRA_ERROR = "infra_error"
-
-    CRASHED = "crashed"
-    NO_GRAPH = "no_graph"
-    NO_SIGNAL = "no_signal"
-    NOT_RUN = "not_run"
-    UNFINISHED = "unfinished"
-
-
-class ModelFailure(Exception):
-    """Ends the work on one model with a status and its cause."""
-
-    def __init__(self, status: Status, cause: str) -> None:
-        super().__init__(cause)
-        self.status = status
-        self.cause = cause
-
-    def print(self) -> None:
-        """Write the underlying error to the worker's log."""
-        traceback.print_exception(self.__cause__ or self)
 
 
 @dataclass(frozen=True)
@@ -112,6 +59,7 @@ class Settings:
     device: str = "cpu"
     mode: str = "inference"
     dtype: str = "float32"
+    keep_dtypes: bool = False
     amp_dtype: str = ""
     backend: str = "inductor"
     backend_options: Mapping[str, Any] = field(default_factory=dict)
@@ -144,6 +92,11 @@ class Settings:
     def records_cudagraphs(self) -> bool:
         on_cuda = self.device.partition(":")[0] == "cuda"
         return self.cudagraphs and self.backend == "inductor" and on_cuda
+
+    @property
+    def usual_steps(self) -> int:
+        """A CUDA graph is warmed up by one step and recorded by the next. A third replays it."""
+        return 3 if self.records_cudagraphs else 2
 
     @property
     def timed(self) -> bool:
@@ -192,45 +145,6 @@ class PytestJob:
         journal = Path(self.journal)
         lines = journal.read_text().splitlines() if journal.exists() else []
         return [json.loads(line) for line in lines]
-
-
-@dataclass(frozen=True)
-class Record:
-    """What happened to one model."""
-
-    name: str
-    status: Status
-    cause: str = ""
-    batch_size: int = 0
-    origin: str = ""
-    oracle: str = ""
-    counters: Mapping[str, int] = field(default_factory=dict)
-    breaks: tuple[Mapping[str, str], ...] = ()
-    effects: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    timings: Mapping[str, float] = field(default_factory=dict)
-    measurements: Mapping[str, Any] = field(default_factory=dict)
-    peak_gigabytes: float = 0.0
-    log: str = ""
-    reused: bool = False
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Record:
-        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
-        parts = {
-            "status": Status(data["status"]),
-            "breaks": tuple(data.get("breaks", ())),
-            "notes": tuple(data.get("notes", ())),
-        }
-        return cls(**{**known, **parts})
-
-
-def how_it_ended(code: int) -> str:
-    """A process's return code in words."""
-    if code >= 0:
-        return f"exited with status {code}"
-    names = {each.value: each.name for each in signal.Signals}
-    return f"killed by {names.get(-code, f'signal {-code}')}"
 
 
 def checkout_models(checkout: Path) -> dict[str, Path]:

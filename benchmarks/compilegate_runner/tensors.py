@@ -93,6 +93,10 @@ def same_bits(left: Any, right: Any) -> bool:
     )
 
 
+def is_plain(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
 def dense(tensor: Tensor) -> Tensor:
     """A view or copy on which ordinary real arithmetic works."""
     tensor = tensor.detach()

@@ -1,8 +1,20 @@
-"""A nox plugin that guards ``torch.compile``. Only the names below are public."""
+"""A nox plugin that guards ``torch.compile``. Only these names and ``testing`` are public."""
 
-from .gate.check import check_csv
-from .gate.verdict import Verdict
-from .plugin import register
-from .support.errors import UsageError
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .gate.verdict import Verdict
+    from .plugin import register
+    from .store.check import check_csv
+    from .support.errors import UsageError
 
 __all__ = ["UsageError", "Verdict", "check_csv", "register"]
+_HOMES = ("support.errors", "gate.verdict", "store.check", "plugin")
+
+
+def __getattr__(name: str) -> Any:
+    """Imports late, so that ``compilegate.testing`` works in a pinned env, which has no nox."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[__all__.index(name)]}"), name)

@@ -14,13 +14,13 @@ import nox
 import nox.registry
 
 from .catalog.configs import Config
-from .catalog.flags import is_narrowed, parse_flags
-from .catalog.options import layered
+from .catalog.flags import parse_flags
 from .catalog.project import Project, load_project
 from .catalog.selection import EmptySelection
 from .support.commands import interruptible
-from .support.console import notice, redact
+from .support.console import harmless, notice, one_line
 from .support.errors import UsageError, explain, unknown
+from .support.secrets import redact
 
 Body = Callable[[nox.Session], int]
 
@@ -30,7 +30,7 @@ def register(root: str | os.PathLike[str] | None = None) -> None:
     try:
         project = load_project(Path(root) if root else _noxfile_folder())
     except (UsageError, OSError) as error:
-        raise SystemExit(f"compilegate: error: {explain(error)}") from None
+        raise SystemExit(f"compilegate: error: {harmless(redact(explain(error)))}") from None
     for config in project.configs.values():
         _register_config(project, config)
     if project.has_builtin_configs:
@@ -56,7 +56,7 @@ def _add(name: str, doc: str, body: Body, *, parallel: bool = False, **keywords:
             with interruptible():
                 status = body(session)
         except (UsageError, OSError) as error:
-            session.error(redact(explain(error)))
+            session.error(harmless(redact(explain(error))))
         if status:
             session.error("see the verdict above")
 
@@ -65,10 +65,11 @@ def _add(name: str, doc: str, body: Body, *, parallel: bool = False, **keywords:
 
 
 def _register_config(project: Project, config: Config) -> None:
-    backend = config.backend.rpartition(":")[2]
-    what = config.description or f"{config.suite} {config.kind}, {backend} on {config.device}"
+    suite, device = config.row.suite, config.options.device
+    backend = config.options.backend.rpartition(":")[2]
+    what = one_line(config.row.description) or f"{suite} {config.kind}, {backend} on {device}"
     # nox's -t takes every session with a tag, so the umbrella has none: its shards would repeat.
-    tags = list(dict.fromkeys([config.name, backend, config.suite, config.device]))
+    tags = list(dict.fromkeys([config.name, backend, suite, device]))
     shards = range(1, config.shards + 1)
     for shard in shards:
         body = partial(_run_shard, project, config, shard)
@@ -81,27 +82,25 @@ def _run_shard(
     project: Project, config: Config, shard: int, session: nox.Session, folder: Path | None = None
 ) -> int:
     # Imported late: listing sessions should not pay for it.
-    from .running import session as sessions
     from .running.conclusion import conclude
+    from .running.session import Session
 
-    given = parse_flags(session.posargs)
+    ours = Session(project, config, shard, parse_flags(session.posargs))
     if session._runner.global_config.install_only:
-        sessions.install(project, config, shard, given)
+        ours.install()
         return 0
-    results = sessions.run_session(project, config, shard, given, folder)
-    options = layered({"baselines": str(config.baselines or "")}, given)
-    return conclude(project, results, options)
+    return conclude(project, ours.run(folder), ours.user, ours.lost)
 
 
 def _run_all_shards(project: Project, config: Config, session: nox.Session) -> int:
     """Every shard runs even after a red one. Named models belong to no shard, so they run once."""
-    given = parse_flags(session.posargs)
-    shards, statuses = 1 if "only" in given else config.shards, []
+    user = parse_flags(session.posargs)
+    shards, statuses = 1 if user.only else config.shards, []
     for shard in range(1, shards + 1):
         try:
             statuses.append(_run_shard(project, config, shard, session))
         except EmptySelection:
-            if not is_narrowed(given) or (shard == shards and not statuses):
+            if not user.narrowed or (shard == shards and not statuses):
                 raise
             notice(f"{config.session(shard)} has none of the selected models")
     return max(statuses)
@@ -121,12 +120,10 @@ def _run_from_environment(project: Project, session: nox.Session) -> int:
             f"SHARD_NUMBER must be from 1 to NUM_TEST_SHARDS, but they are {' and '.join(numbers)}."
         )
     shard, shards = map(int, numbers)
-    folder = Path(
-        parse_flags(session.posargs).get("output_directory", project.root / "test" / "test-reports")
-    )
-    return _run_shard(
-        project, replace(project.configs[name], shards=shards), shard, session, folder
-    )
+    folder = parse_flags(session.posargs).output_directory or project.root / "test" / "test-reports"
+    config = project.configs[name]
+    config = replace(config, row=replace(config.row, shards=shards))
+    return _run_shard(project, config, shard, session, Path(folder))
 
 
 def _run_module(name: str, project: Project, session: nox.Session) -> int:

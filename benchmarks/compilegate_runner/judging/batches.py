@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..models.subject import Inputs, Subject
 from ..protocol import Model
-from ..tensors import map_tensors, through_storage
+from ..tensors import is_plain, map_tensors, same_bits, through_storage
 
 _SCALABLE = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
@@ -16,26 +16,52 @@ def other_values(batch: Inputs) -> Inputs:
     """Compiled code that keeps its first inputs, as a stale CUDA graph does, must get this wrong.
 
     Real numbers shrink by an eighth, which keeps their signs, ranges and ties. Whole numbers may
-    be masks or offsets, so they change only where nothing else can, as with tokens: rows rotate.
+    be masks or offsets, so they change only where nothing else can: rows of tokens rotate, and if
+    that changes nothing either, every input moves a little.
     """
 
     def shrink(tensor: Tensor) -> Tensor:
         return tensor * 0.875 if _has_fractions(tensor) else tensor.clone()
 
     varied: Inputs = map_tensors(batch, through_storage(shrink))
-    if not any(map(_has_fractions, batch.tensors().values())):
-        for tensor in {id(each): each for each in varied.tensors().values()}.values():
-            if _is_plain(tensor) and tensor.dim() > 1 and tensor.is_contiguous():
-                tensor.detach().copy_(tensor.detach().roll(1, -1))
+    tensors = {id(each): each.detach() for each in varied.tensors().values() if is_plain(each)}
+    for change in (_rotate_rows, _move):
+        if not same_inputs(batch, varied):
+            break
+        for tensor in tensors.values():
+            if tensor.numel() and 0 not in tensor.stride():
+                change(tensor)
     return varied
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+def same_inputs(left: Inputs, right: Inputs) -> bool:
+    return all(map(same_bits, left.tensors().values(), right.tensors().values()))
+
+
+def _rotate_rows(tensor: Tensor) -> None:
+    if tensor.dim() > 1 and tensor.is_contiguous():
+        tensor.copy_(tensor.roll(1, -1))
+
+
+def _move(tensor: Tensor) -> None:
+    if tensor.dtype in _SCALABLE or tensor.is_complex():
+        tensor.copy_(torch.where(tensor == 0, 0.125, tensor * 0.875))
+    elif tensor.dim() and not same_bits(rotated := tensor.roll(1), tensor):
+        tensor.copy_(rotated)
+    elif tensor.dtype in (
+        torch.bool,
+        torch.uint8,
+        torch.int8,
+        torch.int16,
+        torch.int32,
+        torch.int64,
+    ):
+        last = tensor[(-1,) * tensor.dim()]
+        last.fill_(int(last) - 1 if last > 0 else int(last) + 1)
 
 
 def _has_fractions(tensor: Tensor) -> bool:
-    return _is_plain(tensor) and tensor.dtype in _SCALABLE and bool((tensor.frac().abs() > 0).any())
+    return is_plain(tensor) and tensor.dtype in _SCALABLE and bool((tensor.frac().abs() > 0).any())
 
 
 def one_sample_more(batch: Inputs, dynamic_dims: dict[str, int]) -> Inputs:
@@ -68,6 +94,8 @@ def dims_to_mark(subject: Subject, model: Model) -> dict[str, int]:
         for name, tensor in tensors.items()
         if subject.batch_size in tensor.shape
     }
+    if subject.batch_size < 2 and model.origin == "user":
+        return {}  # dynamo specialises a size of one, and the user's batch is not ours to change
     if not dims or subject.batch_size < 2:
         raise ValueError(
             f"no input has a batch to mark (batch size {subject.batch_size}); "

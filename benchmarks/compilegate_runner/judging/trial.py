@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from .. import devices
 from ..models.subject import Inputs, Subject
-from ..protocol import SEED, Model, Settings
+from ..protocol import OWN_DTYPES, SEED, Model, Settings
 from ..tensors import leaves, map_tensors, same_bits, through_storage, unbacked_zeros
 from .batches import dims_to_mark, one_sample_more, other_values
+from .observation import Key, Observation
 
 Call = Callable[[nn.Module, Inputs], Any]
 Change = Callable[[Tensor], Tensor]
@@ -24,22 +25,6 @@ Change = Callable[[Tensor], Tensor]
 
 def call_eagerly(module: nn.Module, inputs: Inputs) -> Any:
     return module(*inputs.args, **inputs.kwargs)
-
-
-@dataclass
-class Observation:
-    """Named results of a run. ``state`` holds the inputs, buffers and parameters that changed."""
-
-    outputs: dict[str, Any] = field(default_factory=dict)
-    losses: dict[str, Tensor] = field(default_factory=dict)
-    gradients: dict[str, Tensor] = field(default_factory=dict)
-    state: dict[str, Tensor] = field(default_factory=dict)
-    drew_random_numbers: bool = False
-    passed_through: set[str] = field(default_factory=set)
-    unowned_weights: int = 0
-
-    def values(self) -> dict[str, Any]:
-        return {**self.outputs, **self.state, **self.losses, **self.gradients}
 
 
 class Trial:
@@ -50,11 +35,13 @@ class Trial:
         self.model = model
         self.settings = settings
         self.dynamic_dims = dims_to_mark(subject, model) if settings.dynamic else {}
-        both = (subject.inputs, other_values(subject.inputs))
+        both = (subject.inputs, replace(other_values(subject.inputs), made="other values"))
         self.batches = [both[step % 2] for step in range(settings.iterations)]
         if self.dynamic_dims:
-            self.batches.append(one_sample_more(subject.inputs, self.dynamic_dims))
-        self.last_step = 0
+            larger = one_sample_more(subject.inputs, self.dynamic_dims)
+            self.batches.append(replace(larger, made="larger"))
+        self.running = subject.inputs
+        self.differentiates = settings.training
 
     def keep_first_values(self) -> None:
         steps = self.settings.iterations
@@ -62,7 +49,10 @@ class Trial:
 
     @property
     def precision(self) -> torch.dtype:
-        """The narrowest type that the arithmetic uses."""
+        """The narrowest type that the arithmetic uses; of a model's own types, the widest."""
+        if self.settings.dtype == OWN_DTYPES:
+            types = self.subject.float_types() or {torch.float32}
+            return min(types, key=lambda dtype: torch.finfo(dtype).eps)
         if self.settings.dtype != "amp":
             dtype: torch.dtype = getattr(torch, self.settings.dtype)
             return dtype
@@ -119,7 +109,7 @@ class Trial:
         *,
         change: Change = torch.clone,
         autocast: bool = True,
-        watch: Collection[str] | None = None,
+        watch: Collection[Key] | None = None,
     ) -> Observation:
         """Run every batch. ``watch`` names the state to keep; by default, all that changed.
 
@@ -130,10 +120,10 @@ class Trial:
         devices.reseed()
         random_state = devices.random_state(self.settings.device)
         for step, batch in enumerate(self.batches, start=1):
-            self.last_step = step
+            self.running = batch
             inputs = self.fresh_inputs(batch, change)
-            self._step(call, module, inputs, seen, f"step {step}: ", autocast)
-            state.update(_named(f"step {step}: input ", inputs.tensors()))
+            self._step(call, module, inputs, seen, step, autocast)
+            state.update(_named("state", "input ", inputs.tensors(), step))
         state.update(_module_state(module))
         initial = self.initial_state()
         if watch is None:
@@ -144,10 +134,10 @@ class Trial:
         )
         return seen
 
-    def initial_state(self) -> dict[str, Tensor]:
+    def initial_state(self) -> dict[Key, Tensor]:
         state = _module_state(self.subject.module)
         for step, batch in enumerate(self.batches, start=1):
-            state.update(_named(f"step {step}: input ", batch.tensors()))
+            state.update(_named("state", "input ", batch.tensors(), step))
         return state
 
     def loss(self, output: Any) -> Tensor | None:
@@ -167,22 +157,23 @@ class Trial:
         module: nn.Module,
         inputs: Inputs,
         seen: Observation,
-        prefix: str,
+        step: int,
         autocast: bool,
     ) -> None:
         given = list(inputs.tensors().values())
         versions = {id(each): each._version for each in given}
         with self.context(autocast):
             output = call(module, inputs)
-        for name, leaf in leaves(output, prefix + "output"):
+        for path, leaf in leaves(output, "output"):
+            name = Key("output", path, step)
             seen.outputs[name] = leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
             if id(leaf) in versions and leaf._version == versions[id(leaf)]:
                 seen.passed_through.add(name)
         loss = self.loss(output) if self.settings.training else None
         if loss is None:
             return
-        seen.losses[prefix + "loss"] = loss.detach().clone()
-        owners = _gradient_owners(module, inputs, prefix)
+        seen.losses[Key("loss", "loss", step)] = loss.detach().clone()
+        owners = _gradient_owners(module, inputs, step)
         if self.model.origin == "user":
             seen.unowned_weights = len(_weights_behind(output) - set(map(id, owners.values())))
         loss.backward()
@@ -202,10 +193,12 @@ def _project(output: Tensor, index: int) -> Tensor:
     return (values.nan_to_num(0, 0, 0) * direction).sum() / math.sqrt(len(values))
 
 
-def _gradient_owners(module: nn.Module, inputs: Inputs, prefix: str) -> dict[str, Tensor]:
+def _gradient_owners(module: nn.Module, inputs: Inputs, step: int) -> dict[Key, Tensor]:
     return {
-        **_named("gradient of ", {**dict(module.named_parameters()), **_attributes(module)}),
-        **_named(prefix + "gradient of input ", inputs.tensors()),
+        **_named(
+            "gradient", "gradient of ", {**dict(module.named_parameters()), **_attributes(module)}
+        ),
+        **_named("gradient", "gradient of input ", inputs.tensors(), step),
     }
 
 
@@ -221,7 +214,7 @@ def _weights_behind(output: Any) -> set[int]:
     return {id(each) for each in reached if isinstance(each, nn.Parameter)}
 
 
-def _take_gradients(owners: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+def _take_gradients(owners: Mapping[Key, Tensor]) -> Iterator[tuple[Key, Tensor]]:
     for name, owner in owners.items():
         if owner.is_leaf and owner.grad is not None:
             yield name, owner.grad.detach().to_dense()
@@ -237,13 +230,15 @@ def _attributes(module: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def _module_state(module: nn.Module) -> dict[str, Tensor]:
+def _module_state(module: nn.Module) -> dict[Key, Tensor]:
     return {
-        **_named("attribute ", _attributes(module)),
-        **_named("buffer ", dict(module.named_buffers())),
-        **_named("parameter ", dict(module.named_parameters())),
+        **_named("state", "attribute ", _attributes(module)),
+        **_named("state", "buffer ", dict(module.named_buffers())),
+        **_named("state", "parameter ", dict(module.named_parameters())),
     }
 
 
-def _named(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {prefix + name: tensor for name, tensor in tensors.items()}
+def _named(
+    kind: str, prefix: str, tensors: Mapping[str, Tensor], step: int | None = None
+) -> dict[Key, Tensor]:
+    return {Key(kind, prefix + name, step): tensor for name, tensor in tensors.items()}

@@ -20,15 +20,19 @@ def to_fp64(tensor: Tensor) -> Tensor:
     return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
 
 
-def nudged(seed: int, step: float) -> Change:
+def nudged(seed: int, sign: int, precision: torch.dtype) -> Change:
+    """Moves each value by a rounding error: the arithmetic's, or its own type's if coarser."""
     generators: dict[torch.device, torch.Generator] = {}
 
     def nudge(tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point() or tensor.layout is not torch.strided:
             return tensor.clone()
         device = tensor.device
+        epsilon = max(torch.finfo(dtype).eps for dtype in (precision, tensor.dtype))
+        step = sign * (8 * epsilon if epsilon < 1e-6 else epsilon / 2)
         generator = generators.setdefault(device, torch.Generator(device).manual_seed(SEED + seed))
-        factor = torch.randn(tensor.shape, generator=generator, device=device).mul_(step).add_(1)
+        factor = torch.randn(tensor.shape, generator=generator, device=device)
+        factor = factor.to(torch.promote_types(factor.dtype, tensor.dtype)).mul_(step).add_(1)
         moved = (tensor * factor).to(tensor.dtype)
         return torch.where(moved.isfinite(), moved, tensor)
 

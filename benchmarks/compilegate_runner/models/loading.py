@@ -11,7 +11,7 @@ from types import MappingProxyType
 import torch
 
 from .. import devices
-from ..protocol import Job, Model, Settings, checkout_models
+from ..protocol import OWN_DTYPES, Job, Model, Settings, checkout_models
 from ..references import resolve
 from ..tensors import map_tensors, through_storage
 from . import libraries, weights
@@ -28,7 +28,8 @@ _LIBRARIES = MappingProxyType(
 )
 
 
-def load(model: Model, settings: Settings, job: Job) -> Subject:
+def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]:
+    """The model, and the settings with the dtype that it really runs in."""
     devices.reseed()
     batch_size = _batch_size(model, settings)
     if model.source == "checkout":
@@ -44,15 +45,17 @@ def load(model: Model, settings: Settings, job: Job) -> Subject:
     seeded = model.origin != "user" and not settings.pretrained
     if seeded:
         weights.enliven(subject.module)
-    subject = _cast(
-        subject, settings.device, torch.float64 if settings.dtype == "float64" else torch.float32
-    )
+    wide = torch.float64 if settings.dtype == "float64" else torch.float32
+    own = model.origin == "user" and settings.keep_dtypes and not model.dtype
+    if own and subject.float_types() - {torch.float32}:
+        settings = replace(settings, dtype=OWN_DTYPES)
+    subject = _cast(subject, settings.device, None if own else wide)
     _set_mode(subject, settings)
     if seeded and not settings.training:
         weights.calibrate(subject)
     if settings.dtype in ("bfloat16", "float16"):
         subject = _cast(subject, settings.device, getattr(torch, settings.dtype))
-    return replace(subject, loss=resolve(model.loss) if model.loss else None)
+    return replace(subject, loss=resolve(model.loss) if model.loss else None), settings
 
 
 def _batch_size(model: Model, settings: Settings) -> int | None:
@@ -97,7 +100,7 @@ def _from_user(model: Model) -> Subject:
     return Subject(as_module(made[0]), inputs, sizes[0] if sizes else 1)
 
 
-def _cast(subject: Subject, device: str, dtype: torch.dtype) -> Subject:
+def _cast(subject: Subject, device: str, dtype: torch.dtype | None) -> Subject:
     def move(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from ..tensors import leaves
 class Inputs:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    made: str = ""  # how these differ from the model's own, if they do
 
     @classmethod
     def of(cls, value: Any) -> Inputs:
@@ -43,3 +46,14 @@ class Subject:
     inputs: Inputs
     batch_size: int
     loss: Callable[[Any], torch.Tensor] | None = None
+
+    @property
+    def code(self) -> CodeType | None:
+        """That of the function which a call starts in."""
+        start = vars(self.module).get("function", self.module.forward)
+        return getattr(inspect.unwrap(start), "__code__", None)
+
+    def float_types(self) -> set[torch.dtype]:
+        """Those of its weights and inputs."""
+        tensors = [*self.module.parameters(), *self.inputs.tensors().values()]
+        return {tensor.dtype for tensor in tensors if tensor.is_floating_point()}

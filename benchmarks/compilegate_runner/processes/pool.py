@@ -14,9 +14,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..protocol import Job, Record, Status, how_it_ended
+from ..protocol import Job
+from ..records import Record, Status, how_it_ended
+from . import logs
 
+DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 _POLL_SECONDS = 0.02
+_SECONDS_TO_DUMP = 2
 _GIGABYTES_A_WORKER = 2.75
 _OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
 
@@ -49,6 +53,8 @@ class _Running:
     timeout: float
     gigabytes: float
     shared: bool = False
+    late: bool = False
+    deadline: float = float("inf")
 
 
 class Abandoned(Exception):
@@ -150,11 +156,15 @@ class Pool:
         for pid, worker in list(self._running.items()):
             seconds = time.monotonic() - worker.started
             ended, status, usage = os.wait4(pid, os.WNOHANG)
-            late = not ended and seconds > worker.timeout
-            if not (ended or late):
+            logs.cap(Path(worker.assignment.log))
+            late = worker.late
+            if not (ended or late) and seconds > worker.timeout:
+                worker.late, worker.deadline = True, time.monotonic() + _SECONDS_TO_DUMP
+                os.kill(pid, DUMP_STACK)
+            if not ended and time.monotonic() < worker.deadline:
                 continue
             _kill_group(pid)  # also the compilers that it may have left behind
-            if late:
+            if not ended:
                 _, status, usage = os.wait4(pid, 0)
             del self._running[pid]
             code = os.waitstatus_to_exitcode(status)
@@ -178,16 +188,17 @@ def _record(worker: _Running, code: int, late: bool) -> Record:
     """A written result counts only if the process then ended well: heaps are checked late."""
     result = Path(worker.assignment.result)
     written = Record.from_json(json.loads(result.read_text())) if result.exists() else None
-    if written and code == 0:
+    if written and code == 0 and not late:
         return written
     if late:
         status, cause = Status.TIMEOUT, f"no result within {worker.timeout:g} s"
     else:
         status, cause = Status.CRASHED, how_it_ended(code)
     if written is None:
-        return Record(worker.name, status, cause + (" before it had a result" if code >= 0 else ""))
+        cause += " before it had a result" if code >= 0 else ""
+        return Record(worker.name, status).failing(status, cause, "process")
     note = f"it had already reported {written.status}"
-    return replace(written, status=status, cause=cause, notes=(*written.notes, note))
+    return replace(written, notes=(*written.notes, note)).failing(status, cause, "process")
 
 
 def _kill_group(pid: int) -> None:

@@ -9,7 +9,6 @@ import json
 import os
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from ..protocol import BOOT
 from .pool import Assignment
 
 _PR_SET_PDEATHSIG = 1
+_SECONDS_FOR_A_HOOK = 3
 
 
 def fork(work: Callable[[Assignment], None], assignment: Assignment, private_fd: int) -> int:
@@ -29,8 +29,8 @@ def fork(work: Callable[[Assignment], None], assignment: Assignment, private_fd:
         with suppress(OSError):  # both sides do this, so that neither can win a race
             os.setpgid(pid, pid)
         return pid
-    code: object = 1
-    try:
+
+    def start() -> None:
         os.setpgid(0, 0)
         os.close(private_fd)
         for each in (signal.SIGINT, signal.SIGTERM):
@@ -41,20 +41,29 @@ def fork(work: Callable[[Assignment], None], assignment: Assignment, private_fd:
         die_with_parent()
         gc.enable()
         work(assignment)
+
+    return run_to_the_end(start)
+
+
+def run_to_the_end(work: Callable[[], None]) -> NoReturn:
+    code = 1
+    try:
+        work()
         code = 0
-    except SystemExit as exit_:
-        code = exit_.code or 0
     except BaseException:
         traceback.print_exc()
     finally:
-        _finish(code if isinstance(code, int) else 1)
+        _finish(code)
 
 
 def _finish(code: int) -> NoReturn:
     """The parts of interpreter shutdown in which a damaged process shows its damage."""
     try:
-        threading._shutdown()  # type: ignore[attr-defined]
+        # Threads that the model left running are not waited for, and exit hooks only briefly.
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, _SECONDS_FOR_A_HOOK, _SECONDS_FOR_A_HOOK)
         atexit._run_exitfuncs()
+        signal.setitimer(signal.ITIMER_REAL, 0)
         if dynamo := sys.modules.get("torch._dynamo"):
             dynamo.reset()
         gc.collect()

@@ -9,9 +9,10 @@ import torch
 from .. import effects
 from ..compiling import Compiled
 from ..failures import failing_as
-from ..judging.judge import Judge, Ruling
-from ..judging.trial import Observation, Trial
-from ..protocol import ModelFailure, Record, Status
+from ..judging.judge import Judge
+from ..judging.observation import Observation
+from ..judging.trial import Trial
+from ..records import ModelFailure, Record, Status
 from ..tensors import leaves, map_tensors, same_bits
 
 
@@ -29,35 +30,23 @@ def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Modul
         with failing_as(Status.FAIL_TO_RUN):
             seen = trial.observe(compiled, module)
     except ModelFailure as failure:
-        failure.print()
-        ruling = Ruling(failure.status, "", failure.cause)
+        record = failure.record(trial.model.name)
     else:
-        ruling = rule(judge, seen, compiled)
+        record = rule(judge, seen, compiled)
     observed = effects.observed(trial.settings, trial.precision)
-    notes = (*judge.notes, *ruling.notes)
-    if ruling.status is Status.PASS:
-        notes += effects.missing(trial.settings, observed)
+    caveats = effects.missing(trial.settings, observed) if record.status is Status.PASS else ()
+    record = compiled.described(replace(record, effects=observed, caveats=record.caveats + caveats))
+    notes = (*record.caveats, *record.notes)
     if trial.settings.dynamic and not trial.dynamic_dims:
-        notes += ("its batch size is fixed, so none was marked and no second one ran",)
-    return Record(
-        trial.model.name,
-        ruling.status,
-        ruling.cause,
-        oracle=ruling.oracle,
-        counters=compiled.counters(),
-        breaks=compiled.breaks(),
-        effects=observed,
-        notes=notes,
-        timings={"compile": compiled.seconds()},
-    )
+        notes += ("its batch size is fixed, or is one, so none was marked and no second one ran",)
+    return replace(record, notes=notes)
 
 
-def rule(judge: Judge, seen: Observation, compiled: Compiled) -> Ruling:
+def rule(judge: Judge, seen: Observation, compiled: Compiled) -> Record:
     if not compiled.counters()["unique_graphs"]:
-        return Ruling(
-            Status.NO_GRAPH, "", "no graph was captured, so nothing compiled was compared"
-        )
-    with failing_as(Status.FAIL_ACCURACY):
+        cause = "no graph was captured, so nothing compiled was compared"
+        return judge.blank.failing(Status.NO_GRAPH, cause)
+    with failing_as(Status.INFRA_ERROR):  # an exception here is ours, and says nothing of the model
         return judge.rule(seen)
 
 
@@ -88,14 +77,11 @@ def _check_batch_invariance(
         parts = {name: part for name, part in outputs(size).items() if name in whole}
         if not parts:
             cause = "no output has the batch as its first dimension, so none could be compared"
-            return replace(record, status=Status.NO_SIGNAL, cause=cause)
+            return record.failing(Status.NO_SIGNAL, cause)
         for name, part in parts.items():
             if not same_bits(part, whole[name][:size]):
-                return replace(
-                    record,
-                    status=Status.FAIL_BATCH_INVARIANCE,
-                    cause=f"{name} changes when the batch shrinks from {full} to {size}",
-                    measurements={"batch_size": size},
-                )
+                cause = f"{name} changes when the batch shrinks from {full} to {size}"
+                record = replace(record, measurements={"batch_size": size})
+                return record.failing(Status.FAIL_BATCH_INVARIANCE, cause)
         size //= 2
     return record

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..compiling import Compiled
 from ..judging.judge import Judge
 from ..judging.trial import Trial
-from ..protocol import Record, Status
+from ..records import Cause, Record, Status
 from . import accuracy
 
 
@@ -13,7 +13,7 @@ def run(trial: Trial) -> Record:
     try:
         from torch._inductor.compiler_bisector import CompilerBisector
     except ImportError:
-        return Record(trial.model.name, Status.FAIL_TO_RUN, "this torch has no compiler bisector")
+        return Record(trial.model.name, Status.FAIL_TO_RUN, (Cause("this torch has no bisector"),))
     judge = Judge(trial)
 
     def passes() -> bool:
@@ -24,5 +24,5 @@ def run(trial: Trial) -> Record:
     parts = vars(found).items() if found else ()
     located = ", ".join(f"{name}: {value}" for name, value in parts if value is not None)
     return Record(
-        trial.model.name, Status.FAIL_ACCURACY, located, measurements={"located": located}
+        trial.model.name, Status.FAIL_ACCURACY, (Cause(located),), measurements={"located": located}
     )

@@ -11,7 +11,7 @@ import torch
 
 from ..compiling import Compiled
 from ..judging.trial import Trial
-from ..protocol import Record, Status
+from ..records import Record, Status
 from . import accuracy
 
 _TRIES = 3

@@ -11,6 +11,7 @@ from torch import distributed, nn
 
 from .. import compiling, devices, micro
 from ..judging.judge import Judge
+from ..judging.observation import Key
 from ..judging.trial import Change, Trial
 from ..models.subject import Inputs, Subject
 from ..protocol import Model, Settings
@@ -22,9 +23,12 @@ class _DistributedTrial(Trial):
         # Small buckets, so that dynamo splits the graph at them as it does for real models.
         return nn.parallel.DistributedDataParallel(super().fresh_module(change), bucket_cap_mb=1)
 
-    def initial_state(self) -> dict[str, torch.Tensor]:
+    def initial_state(self) -> dict[Key, torch.Tensor]:
         state = super().initial_state().items()
-        return {name.replace("parameter ", "parameter module."): each for name, each in state}
+        return {
+            key._replace(name=key.name.replace("parameter ", "parameter module.")): each
+            for key, each in state
+        }
 
 
 def run(settings: Settings, folder: Path) -> None:

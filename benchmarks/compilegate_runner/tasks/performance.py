@@ -14,7 +14,7 @@ from ..compiling import Compiled
 from ..failures import failing_as
 from ..judging.judge import Judge
 from ..judging.trial import Call, Trial, call_eagerly
-from ..protocol import Record, Status
+from ..records import Record, Status
 from ..tensors import leaves
 from . import accuracy
 

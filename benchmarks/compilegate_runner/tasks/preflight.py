@@ -15,7 +15,8 @@ from ..compiling import EXPORTERS, Compiled
 from ..failures import failing_as
 from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject
-from ..protocol import Job, Model, Record, Settings, Status
+from ..protocol import Job, Model, Settings
+from ..records import Record, Status
 
 
 class _Tiny(torch.nn.Module):

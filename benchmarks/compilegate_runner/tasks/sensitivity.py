@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import traceback
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,8 +13,10 @@ from ..compiling import Compiled, find_backend
 from ..failures import failing_as
 from ..judging.bounds import finite, relative_floor
 from ..judging.judge import Judge
-from ..judging.trial import Observation, Trial
-from ..protocol import ModelFailure, Record, Status
+from ..judging.observation import Observation
+from ..judging.trial import Trial
+from ..protocol import OWN_DTYPES
+from ..records import ModelFailure, Record, Status
 from ..tensors import same_bits
 from . import accuracy
 
@@ -45,7 +49,7 @@ def run(trial: Trial) -> Record:
         except ModelFailure as failure:  # the model itself choked on the damage, which is red too
             if failure.status is not Status.FAIL_TO_RUN:
                 raise
-            failure.print()
+            traceback.print_exception(failure)
             return "caught"
         if _same(seen, sound):
             return "no effect"
@@ -57,7 +61,7 @@ def run(trial: Trial) -> Record:
     found: dict[str, Any] = {"uncaught_changes": []}
     sound = observe(faults.Fault())
     sound.state = {name: tensor.clone() for name, tensor in sound.state.items()}
-    if trial.settings.dtype in ("float32", "float64"):
+    if trial.settings.dtype in ("float32", "float64", OWN_DTYPES):
         names = _FORWARD + (_BACKWARD if trial.settings.training else ())
         found["faults"] = {name: fate(getattr(faults, name)) for name in names}
     else:
@@ -71,14 +75,7 @@ def run(trial: Trial) -> Record:
         rulings[trial.settings.backend] = accuracy.rule(judge, trial.observe(other), other)
     found["sound"] = {name: str(ruling.status) for name, ruling in rulings.items()}
     worst = max(rulings.values(), key=lambda ruling: ruling.status is not Status.PASS)
-    return Record(
-        trial.model.name,
-        worst.status,
-        worst.cause,
-        oracle=worst.oracle,
-        counters=other.counters(),
-        measurements=found,
-    )
+    return replace(worst, counters=other.counters(), measurements=found)
 
 
 def _same(left: Observation, right: Observation) -> bool:

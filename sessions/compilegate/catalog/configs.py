@@ -4,78 +4,96 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from ..options.derived import KEYS, anchor, from_keys
+from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
-from ..support.tables import Row
-from .suites import DTYPES, MODES, anchor
+from ..support.tables import Positive, Table, field_types, keyed, read_row, typed, variables
+from ..upstream import cachebench
+from ..upstream.spellings import keys_implied_by
+from .flags import parse_flags
 
-KINDS = ("accuracy", "dashboard", "explicit")
-_NAME = re.compile(
-    r"(?P<dynamic>dynamic_)?(?:(?P<device>cpu|xpu)_)?"
-    r"(?P<backend>dynamo_eager|aot_eager|aot_inductor|max_autotune_inductor|inductor)"
-    r"(?P<amp>_amp)?(?P<freezing>_freezing)?(?:_(?P<isa>avx2|avx512))?_(?P<suite>[\w-]+?)"
-    r"(?P<perf>_perf(?:_(?P<hardware>\w+))?)?"
-)
-_KEYS = (
-    *("kind", "suite", "backend", "device", "shards", "modes", "dtype", "dynamic", "freezing"),
-    *("compile_mode", "isa", "label", "flags", "env", "exclude", "requirements", "pin_sets"),
-    *("baselines", "workflows", "runner", "runs", "description"),
-)
-_RUN_KEYS = ("tool", "flags", "env", "output", "suite", "shard", "gate", "needs", "models")
-TOOLS = ("bench", "cachebench", "tests", "distributed")
-GATES = ("speedup", "memory", "cost")
+Gate = Literal["speedup", "memory", "cost"]
+_MOST_SHARDS = 256
 
 
 @dataclass(frozen=True)
-class Run:
-    """One invocation of a tool, with the flags spelled as upstream spells them."""
+class RunRow:
+    """The keys of one of a config's ``runs``. Its ``flags`` are a list, or one text."""
 
-    output: str
-    flags: tuple[str, ...]
-    env: Mapping[str, str] = field(default_factory=dict)
+    output: str = ""
+    tool: Literal["bench", "cachebench", "tests", "distributed"] = "bench"
+    flags: Any = ""
+    env: Table = field(default_factory=dict)
     suite: str = ""
-    tool: str = "bench"
-    variant: str = ""
-    shard: int | None = None
-    gate: tuple[str, ...] = ()
+    shard: Positive | None = None
+    gate: tuple[Gate, ...] = ()
     needs: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Config:
-    name: str
-    kind: str
+class ConfigRow:
+    """The keys of a config, other than those that the options table declares."""
+
     suite: str
-    backend: str
-    device: str
-    shards: int = 1
-    modes: tuple[str, ...] = ()
-    dtype: str = ""
-    dynamic: bool = False
-    freezing: bool = False
-    compile_mode: str = ""
-    isa: str = ""
+    kind: Literal["accuracy", "dashboard"] = "accuracy"
+    shards: Positive = 1
+    modes: tuple[Mode, ...] = ()
     label: str = ""
     flags: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Table = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     pin_sets: tuple[str, ...] = ()
-    baselines: Path | None = None
-    workflows: tuple[str, ...] = ()
+    workflows: tuple[str, ...] = ("pull",)
     runner: str = ""
-    runs: tuple[Run, ...] = ()
+    runs: tuple[RunRow, ...] = ()
     description: str = ""
 
-    def compile_flags(self) -> list[str]:
-        """What ``compile_mode`` and ``dynamic`` add to a run."""
-        mode = ["--inductor-compile-mode", self.compile_mode] * bool(self.compile_mode)
-        return mode + ["--dynamic-shapes", "--dynamic-batch-only"] * self.dynamic
+
+@dataclass(frozen=True)
+class Run:
+    """One invocation of a tool. ``flags`` are for people to read, or else for pytest."""
+
+    output: str
+    suite: str
+    options: Options
+    flags: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    tool: str = "bench"
+    variant: str = ""
+    shard: int | None = None
+    gate: tuple[Gate, ...] = ()
+    needs: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return Path(self.output).stem
+
+
+@dataclass(frozen=True)
+class Config:
+    """``options`` come from its name and keys, and ``added`` from its ``flags``."""
+
+    name: str
+    row: ConfigRow
+    options: Options
+    added: Options
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return "explicit" if self.runs else self.row.kind
+
+    @property
+    def shards(self) -> int:
+        return self.row.shards
 
     def session(self, shard: int) -> str:
         return f"{self.name}-{shard}"
@@ -88,101 +106,80 @@ def parse_config(
         raise UsageError(
             f"{where}: a config's name holds letters, digits and _, and does not end in -<number>."
         )
-    row = Row(table, where, _KEYS)
-    if "runs" not in row:  # a config that lists its runs spells everything out
-        row = row.over(Row(_implied(name), where, _KEYS))
+    keys = keyed(table, where, {*field_types(ConfigRow), *KEYS})
+    if "runs" not in keys:  # a config that lists its runs spells everything out
+        keys = {**keys_implied_by(name), **keys}
     for key in ("suite", "backend"):
-        if key not in row:
+        if key not in keys:
             raise UsageError(
                 f"{where}: set `{key}`, or use a name like [dynamic_][cpu_]<backend>_<suite> "
                 "with the backend dynamo_eager, aot_eager, aot_inductor or inductor."
             )
-    suite = row.choice("suite", suites)
-    runs = tuple(_parse_run(each, suite, suites) for each in row.rows("runs", _RUN_KEYS))
-    _check_runs(row, runs)
-    if (row.integer("shards") or 1) > 256:
-        raise UsageError(f"{where}: shards must be 256 or fewer.")
-    return Config(
-        name,
-        kind="explicit" if runs else row.choice("kind", KINDS[:2], "accuracy"),
-        suite=suite,
-        backend=anchor(row.text("backend"), root),
-        device=row.text("device", "cuda").lower(),
-        shards=row.integer("shards") or 1,
-        modes=row.choices("modes", MODES),
-        dtype=row.choice("dtype", DTYPES),
-        dynamic=row.flag("dynamic"),
-        freezing=row.flag("freezing"),
-        compile_mode=row.text("compile_mode"),
-        isa=row.choice("isa", ("avx2", "avx512")),
-        label=row.text("label"),
-        flags=row.texts("flags"),
-        env=row.variables("env"),
-        exclude=row.texts("exclude"),
-        requirements=row.texts("requirements"),
-        pin_sets=tuple(dict.fromkeys(row.texts("pin_sets"))),
-        baselines=root / row.text("baselines") if "baselines" in row else None,
-        workflows=row.texts("workflows") if "workflows" in row else ("pull",),
-        runner=row.text("runner"),
-        runs=runs,
-        description=row.text("description"),
+    row = read_row(ConfigRow, {key: keys[key] for key in keys if key not in KEYS}, where)
+    row = replace(row, suite=_suite(row.suite, suites, where), env=variables(row.env))
+    row = replace(row, pin_sets=tuple(dict.fromkeys(row.pin_sets)))
+    if row.shards > _MOST_SHARDS:
+        raise UsageError(f"{where}: shards must be {_MOST_SHARDS} or fewer.")
+    options = Options(device="cuda") | from_keys(keys, where)
+    options |= Options(backend=anchor(options.backend, root), device=options.device.lower())
+    if options.baselines:
+        options |= Options(baselines=str(root / options.baselines))
+    runs = tuple(
+        _parse_run(run, row, f"{where}, runs {number}", suites)
+        for number, run in enumerate(row.runs, start=1)
     )
+    _check_runs(keys, runs, row.shards, where)
+    return Config(name, row, options, _parsed(row.flags, where), runs)
 
 
-def _check_runs(row: Row, runs: tuple[Run, ...]) -> None:
-    for key in ("kind", "modes", "dtype", "dynamic", "freezing", "compile_mode"):
-        if runs and key in row:
-            raise UsageError(
-                f"{row.where}: `{key}` does not go with `runs`. Put it in their flags."
-            )
-    for stem, uses in Counter(Path(run.output).stem.lower() for run in runs).items():
-        if uses > 1:
-            raise UsageError(f"{row.where}: {uses} runs write {stem}. Give each its own `output`.")
-    for run in runs:
-        if (run.shard or 1) > (row.integer("shards") or 1):
-            raise UsageError(f"{row.where}: {run.output} has no shard {run.shard}. Raise `shards`.")
+def _suite(name: str, suites: Collection[str], where: str) -> str:
+    for suite in suites:
+        if suite.casefold() == name.casefold():
+            return suite
+    raise unknown("suite", name, suites, where)
 
 
-def _implied(name: str) -> dict[str, Any]:
-    found = _NAME.fullmatch(name.lower())
-    if found is None:
-        return {}
-    autotuned = found["backend"] == "max_autotune_inductor"
-    hardware = found["hardware"] or ""
-    label = {"h100": "cuda_h100", "b200": "cuda_b200"}.get(hardware, hardware)
-    on_hardware = label.partition("_")[0]
-    keys = {
-        "kind": "dashboard" if found["perf"] else None,
-        "suite": found["suite"],
-        "backend": "inductor" if autotuned else found["backend"].removeprefix("dynamo_"),
-        "compile_mode": "max-autotune" if autotuned else None,
-        "device": found["device"] or (on_hardware if on_hardware in ("cpu", "xpu") else None),
-        "dynamic": bool(found["dynamic"]),
-        "dtype": "amp" if found["amp"] else None,
-        "freezing": bool(found["freezing"]),
-        "isa": found["isa"],
-        "label": label,
-    }
-    return {key: value for key, value in keys.items() if value}
+def _parsed(flags: Sequence[str], where: str) -> Options:
+    try:
+        return parse_flags(flags)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
 
 
-def _parse_run(row: Row, suite: str, suites: Collection[str]) -> Run:
-    output = row.text("output")
-    if not output or Path(output).name != output:
-        raise UsageError(f"{row.where}: `output` must be a file name, such as results.csv.")
+def _parse_run(run: RunRow, config: ConfigRow, where: str, suites: Collection[str]) -> Run:
+    if not run.output or Path(run.output).name != run.output:
+        raise UsageError(f"{where}: `output` must be a file name, such as results.csv.")
+    words = run.flags.split() if isinstance(run.flags, str) else run.flags
+    flags = typed(words, field_types(ConfigRow)["flags"], "flags", where)
+    options = Options()
+    if run.tool == "bench":
+        options, flags = _parsed(flags, where), (*config.flags, *flags)
+    elif run.tool == "cachebench":
+        options = cachebench.parse_flags(flags, run.models)
     return Run(
-        output,
-        tuple(row.text("flags").split())
-        if isinstance(row.raw("flags"), str)
-        else row.texts("flags"),
-        row.variables("env"),
-        row.choice("suite", suites, suite),
-        row.choice("tool", TOOLS, "bench"),
-        shard=row.integer("shard"),
-        gate=row.choices("gate", GATES),
-        needs=row.texts("needs"),
-        models=row.texts("models"),
+        run.output,
+        _suite(run.suite or config.suite, suites, where),
+        options,
+        flags,
+        {**config.env, **variables(run.env)},
+        run.tool,
+        shard=run.shard,
+        gate=run.gate,
+        needs=run.needs,
+        models=run.models,
     )
+
+
+def _check_runs(keys: Table, runs: Sequence[Run], shards: int, where: str) -> None:
+    for key in ("kind", "modes", "dtype", "dynamic", "freezing", "compile_mode"):
+        if runs and key in keys:
+            raise UsageError(f"{where}: `{key}` does not go with `runs`. Put it in their flags.")
+    for stem, uses in Counter(run.name.lower() for run in runs).items():
+        if uses > 1:
+            raise UsageError(f"{where}: {uses} runs write {stem}. Give each its own `output`.")
+    for run in runs:
+        if (run.shard or 1) > shards:
+            raise UsageError(f"{where}: {run.output} has no shard {run.shard}. Raise `shards`.")
 
 
 def find_session(name: str, configs: Mapping[str, Config]) -> list[tuple[Config, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Record, Status
 
 from ..support.files import write_text
 from ..support.sheets import Sheet, as_csv, check_title, title

@@ -3,33 +3,41 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..options.declaring import Role
+from ..options.derived import settings_of, spell
+from ..options.table import Options
 from ..support.errors import UsageError, unknown
+from ..support.secrets import redact_variables
+from ..upstream.target_files import read_upstream_targets
 from .configs import Config, Run
-from .flags import Parser, at_least, parse_flags, spell
-from .options import Options, layered
 from .project import Project
 from .runs import runs_of
 from .selection import Selection, select
-from .suites import MODES, Suite
-from .target_files import smoke_runs
+from .suites import Suite
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """``requirements`` are those that the config adds to the suite's."""
+
     run: Run
     suite: Suite
-    options: Options
     selection: Selection | None
-    command: tuple[str, ...]
+    requirements: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
-        return Path(self.run.output).stem
+        return self.run.name
+
+    @property
+    def options(self) -> Options:
+        return self.run.options
 
     @property
     def csv_name(self) -> str:
@@ -38,143 +46,169 @@ class PlannedRun:
 
     @property
     def models(self) -> list[str]:
-        return [each.model.name for each in self.selection.entries] if self.selection else []
+        return [entry.model.name for entry in self.selection.entries] if self.selection else []
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """What would make this run outside its session."""
+        if self.selection is None:
+            return (self.run.tool, *self.run.flags)
+        assigned = [f"{name}={value}" for name, value in redact_variables(self.run.env).items()]
+        flags = spell(self.options.without("run", "dashboard_tag", "checkout", "targets"))
+        return (
+            *["env"] * bool(assigned),
+            *assigned,
+            "compilegate",
+            "bench",
+            self.suite.name,
+            *flags,
+        )
 
 
 @dataclass(frozen=True)
 class Plan:
+    """``overrides`` are the user's flags that make it check something other than its config."""
+
     config: Config
     shard: int
     runs: tuple[PlannedRun, ...]
     notices: tuple[str, ...]
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "version": 1,
-            "session": self.config.session(self.shard),
-            "config": self.config.name,
-            "shard": self.shard,
-            "num_shards": self.config.shards,
-            "suite": self.config.suite,
-            "models": sorted({name for each in self.runs for name in each.models}),
-            "runs": [
-                {
-                    "name": each.name,
-                    "tool": each.run.tool,
-                    "flags": list(each.run.flags),
-                    "env": dict(each.run.env),
-                    "output": each.run.output,
-                    "mode": each.options.mode,
-                    "dtype": each.options.dtype,
-                    "variant": each.run.variant,
-                    "models": each.models,
-                }
-                for each in self.runs
-            ],
-        }
+    overrides: tuple[str, ...]
 
 
-def make_plan(project: Project, config: Config, shard: int, given: Mapping[str, Any]) -> Plan:
-    """``given`` holds the user's flags, which override the config's."""
-    config = _overridden(config, given)
-    tag = given.get("dashboard_tag", os.environ.get("DASHBOARD_TAG"))
-    runs, notices = runs_of(config, shard, project.suite(config.suite).report_name, tag)
-    planned = [
-        _plan_run(project, config, shard, run, given) for run in runs if _chosen(config, run, given)
-    ]
-    for name in given.get("run", ()):
-        if name not in (each.name for each in planned):
-            raise unknown("run", name, (Path(each.output).stem for each in runs))
-    if not planned:
+def make_plan(project: Project, config: Config, shard: int, user: Options) -> Plan:
+    user = with_dashboard_tag(config, user)
+    runs, notices = _runs(project, _overridden(config, user), shard, user)
+    chosen = [run for run in runs if _chosen(config, run, user)]
+    for name in user.run:
+        if name not in (run.name for run in chosen):
+            raise unknown("run", name, (run.name for run in runs))
+    if not chosen:
         raise UsageError(
             f"these options select none of the runs of {config.session(shard)}. Drop some."
         )
-    return Plan(config, shard, tuple(planned), tuple(notices))
+    planned = tuple(_plan_run(project, config, run, user) for run in chosen)
+    return Plan(config, shard, planned, tuple(notices), _overrides(project, config, shard, user))
 
 
-def _overridden(config: Config, given: Mapping[str, Any]) -> Config:
-    device = given.get("device", config.device)
-    if device != config.device:
-        config = replace(config, device=device, label="")
-        if device == "cpu" and config.kind == "accuracy":  # upstream's CPU rule
-            config = replace(
-                config,
-                dtype="",
-                modes=("inference",) if "inference" in config.modes else config.modes,
-            )
-        elif device == "cpu":
-            config = replace(config, dtype="float32")
-    if given.get("targets") and (runs := smoke_runs(Path(given["targets"]), config)):
-        config = replace(config, runs=runs)
-    if "mode" in given:
-        config = replace(config, modes=(given["mode"],))
-    if "backend" in given and config.kind != "explicit":
-        config = replace(config, backend=given["backend"])
-    return replace(config, dtype=given.get("dtype", config.dtype))
+def with_dashboard_tag(config: Config, user: Options) -> Options:
+    if config.kind == "dashboard" and "DASHBOARD_TAG" in os.environ:
+        return Options(dashboard_tag=os.environ["DASHBOARD_TAG"]) | user
+    return user
 
 
-def _chosen(config: Config, run: Run, given: Mapping[str, Any]) -> bool:
+def _runs(
+    project: Project, config: Config, shard: int, user: Options
+) -> tuple[list[Run], list[str]]:
+    report_name = project.suite(config.row.suite).report_name
+    runs, notices = runs_of(config, shard, report_name, user.dashboard_tag)
+    part = Options(total_partitions=config.shards, partition_id=shard - 1)
+
+    def complete(run: Run) -> Run:
+        # A run that belongs to one shard covers its whole suite there.
+        whole = run.shard is not None or run.tool == "cachebench"
+        return replace(run, options=project.defaults | (Options() if whole else part) | run.options)
+
+    return list(map(complete, runs)), notices
+
+
+def _overridden(config: Config, user: Options) -> Config:
+    """The flags that decide which runs a config makes, and what their files are called."""
+    row, options = config.row, config.options
+    if user.chose("device") and user.device != options.device:
+        row, options = replace(row, label=""), options | Options(device=user.device)
+        if user.device == "cpu" and config.kind == "accuracy":  # upstream's CPU rule
+            row = replace(row, modes=("inference",) if "inference" in row.modes else row.modes)
+            options = options.without("dtype")
+        elif user.device == "cpu" and config.kind == "dashboard":
+            options |= Options(dtype="float32")
+    if user.chose("mode"):
+        row = replace(row, modes=(user.mode,))
+    if config.kind != "explicit":
+        options |= user.keeping("backend", "dtype")
+    targets = read_upstream_targets(Path(user.targets)) if user.targets else ()
+    smoke_runs = tuple(
+        Run(
+            run.output,
+            row.suite,
+            run.options,
+            tuple(spell(run.options)),
+            {**row.env, **run.env},
+            gate=("speedup",),
+        )
+        for run in (target.run for target in targets)
+        if run
+    )
+    return replace(config, row=row, options=options, runs=smoke_runs or config.runs)
+
+
+def _chosen(config: Config, run: Run, user: Options) -> bool:
     """Where a config lists its runs, a mode or task picks among them instead of changing them."""
-    if "run" in given and Path(run.output).stem not in given["run"]:
+    if user.run and run.name not in user.run:
         return False
-    if run.tool == "cachebench" and "mode" in given:
-        return given["mode"] in run.flags
-    if config.kind == "accuracy" or run.tool != "bench":
-        return True
-    declared = layered(parse_flags(run.flags))
-    return all(given[key] == getattr(declared, key) for key in ("mode", "task") if key in given)
+    picking = {"bench": ("mode", "task"), "cachebench": ("mode",)}.get(run.tool, ())
+    return config.kind == "accuracy" or not user.differing_from(run.options).chose(*picking)
 
 
-def _plan_run(
-    project: Project, config: Config, shard: int, run: Run, given: Mapping[str, Any]
-) -> PlannedRun:
-    suite = project.suite(run.suite)
-    suite = replace(suite, requirements=suite.requirements + config.requirements)
-    implied: dict[str, Any] = {
-        "device": config.device,
-        "isa": config.isa,
-        "baselines": str(config.baselines or ""),
+def _plan_run(project: Project, config: Config, run: Run, user: Options) -> PlannedRun:
+    options, suite = run.options | user, project.suite(run.suite)
+    if user.chose("dtype") and not user.chose("keep_dtypes"):
+        options = options.without("keep_dtypes")
+    if run.tool == "bench" and config.row.exclude and not options.only:
+        options = Options(exclude_exact=config.row.exclude).add_to(options)
+    run = replace(run, options=options)
+    if run.tool not in ("bench", "cachebench"):
+        return PlannedRun(run, suite, None, config.row.requirements)
+    return replace(plan_bench(suite, run), requirements=config.row.requirements)
+
+
+def plan_bench(suite: Suite, run: Run) -> PlannedRun:
+    settings_of(run.options)  # options that cannot work together are refused before any work
+    return PlannedRun(run, suite, select(suite, run.options))
+
+
+def _overrides(project: Project, config: Config, shard: int, user: Options) -> tuple[str, ...]:
+    checked = user.having(Role.CHECKS)
+    if project.relative(user.pins) in pin_sets(project, config):
+        checked = checked.without("pins")
+    if user.baselines:
+        checked |= Options(baselines=os.path.abspath(user.baselines))
+    own = _runs(project, config, shard, Options())[0] if checked.chosen else []
+    differing = {name for run in own for name in checked.differing_from(run.options).chosen}
+    return tuple(shlex.join(spell(user.keeping(n))) for n in user.chosen if n in differing)
+
+
+def pin_sets(project: Project, config: Config) -> tuple[str, ...]:
+    return tuple(project.relative(str(project.root / pins)) for pins in config.row.pin_sets)
+
+
+def as_document(plans: Sequence[Plan], *, whole_config: bool) -> dict[str, Any]:
+    """The JSON of ``compilegate plan``, for one shard or for all of a config's."""
+    config, shard = plans[0].config, plans[0].shard
+    runs = {planned.name: planned.run for plan in plans for planned in plan.runs}
+    models: dict[str, list[str]] = {name: [] for name in runs}
+    for planned in (planned for plan in plans for planned in plan.runs):
+        models[planned.name] += planned.models
+    return {
+        "version": 1,
+        "session": config.name if whole_config else config.session(shard),
+        "config": config.name,
+        "shard": None if whole_config else shard,
+        "num_shards": config.shards,
+        "suite": config.row.suite,
+        "models": sorted({name for names in models.values() for name in names}),
+        "runs": [
+            {
+                "name": name,
+                "tool": run.tool,
+                "flags": list(run.flags),
+                "env": redact_variables(run.env),
+                "output": run.output,
+                "mode": run.options.mode,
+                "dtype": run.options.dtype,
+                "variant": run.variant,
+                "models": sorted(set(models[name])) if whole_config else models[name],
+            }
+            for name, run in runs.items()
+        ],
     }
-    if run.shard is None:  # a run that belongs to one shard covers its whole suite there
-        implied.update(total_partitions=config.shards, partition_id=shard - 1)
-    if config.kind == "explicit":
-        implied["backend"] = config.backend
-    if run.tool == "cachebench":
-        return _plan_cachebench(suite, run, given)
-    if run.tool != "bench":
-        return PlannedRun(run, suite, layered(implied, given), None, (run.tool, *run.flags))
-    flags = {
-        **{key: value for key, value in implied.items() if value != ""},
-        **parse_flags(run.flags),
-        **given,
-    }
-    if config.exclude and "only" not in flags:
-        flags["exclude_exact"] = [*flags.get("exclude_exact", ()), *config.exclude]
-    return plan_bench(suite, run, flags)
-
-
-def _plan_cachebench(suite: Suite, run: Run, given: Mapping[str, Any]) -> PlannedRun:
-    """Its flags are those of upstream's cachebench script, not of the runner."""
-    parser = Parser(prog="cachebench")
-    parser.add_argument("--mode", choices=MODES, default="training")
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--repeat", type=at_least(1), default=1)
-    parser.add_argument("--dynamic", dest="dynamic_batch_only", action="store_true")
-    parser.add_argument("-m", "--model", dest="only", action="append")
-    parser.add_argument("--benchmark")
-    flags = {key: value for key, value in vars(parser.parse_args(run.flags)).items() if value}
-    flags.pop("benchmark", None)
-    flags.update(task="performance", dtype="amp" if flags["mode"] == "training" else "bfloat16")
-    return plan_bench(suite, run, {"only": list(run.models), **flags, **given})
-
-
-def plan_bench(suite: Suite, run: Run, flags: Mapping[str, Any]) -> PlannedRun:
-    options = layered(flags)
-    shown = {
-        key: value
-        for key, value in flags.items()
-        if key not in ("run", "dashboard_tag", "checkout", "targets")
-    }
-    variables = ["env", *(f"{name}={value}" for name, value in run.env.items())] if run.env else []
-    command = (*variables, "compilegate", "bench", suite.name, *spell(shown))
-    return PlannedRun(run, suite, options, select(suite, options), command)

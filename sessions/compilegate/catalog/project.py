@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from ..options.table import Options
 from ..support.errors import UsageError, unknown
 from ..support.files import shown
-from ..support.tables import Row, read_toml
+from ..support.tables import Positive, Table, read_row, read_toml, variables
 from .configs import Config, parse_config
 from .durations import read_durations
 from .suites import Suite, parse_suite
@@ -18,7 +20,21 @@ from .suites import Suite, parse_suite
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries `pins/` and `benchmarks/` inside the package; a checkout has them at its root.
 DATA = PACKAGE / "_data" if (PACKAGE / "_data").is_dir() else PACKAGE.parents[1]
-_KEYS = ("version", "configs", "suites", "pins", "baselines", "builtin_configs", "runners")
+
+
+@dataclass(frozen=True)
+class ProjectRow:
+    """The keys of ``[tool.compilegate]``."""
+
+    version: Positive = 1
+    configs: Table = field(default_factory=dict)
+    suites: Table = field(default_factory=dict)
+    pins: Table = field(default_factory=dict)
+    runners: Table = field(default_factory=dict)
+    baselines: str = "baselines"
+    builtin_configs: bool | None = None
+    require_baseline: bool = False
+    pass_env: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,14 +46,20 @@ class Project:
     baselines: Path
     runners: Mapping[str, str]
     has_builtin_configs: bool
+    defaults: Options
 
     @property
     def pin_layers(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys([DATA / "pins", self.root / "pins"]))
 
-    @property
-    def baseline_layers(self) -> tuple[Path, ...]:
-        return tuple(dict.fromkeys([DATA / "benchmarks" / "baselines", self.baselines]))
+    def baseline_layers(self, overlay: str | Path = "") -> tuple[Path, ...]:
+        own = [self.baselines, *([Path(overlay).resolve()] if overlay else [])]
+        return tuple(dict.fromkeys([DATA / "benchmarks" / "baselines", *own]))
+
+    def relative(self, path: str) -> str:
+        """A path from the root, where it lies below it, so that it holds in any working folder."""
+        full = Path(os.path.abspath(path))
+        return path and str(full.relative_to(self.root) if full.is_relative_to(self.root) else full)
 
     @property
     def results(self) -> Path:
@@ -59,46 +81,54 @@ def find_root(start: Path) -> Path:
 
 def load_project(root: Path | None = None) -> Project:
     root = (root or find_root(Path.cwd())).resolve()
-    own = own_table(root / "pyproject.toml")
-    own.check_version(1)
-    baselines = root / own.text("baselines", "baselines")
-    suites = _suites(own, root, baselines)
-    builtin = Row(read_toml(PACKAGE / "configs.toml"), "configs.toml", _KEYS)
-    builtin.check_version(1)
-    has_builtin = own.flag("builtin_configs", not own.mapping("configs"))
-    tables = {
-        name: (row, "configs.toml")
-        for name, row in builtin.mapping("configs").items()
-        if has_builtin
-    }
-    tables.update({name: (row, own.where) for name, row in own.mapping("configs").items()})
+    own, where = own_table(root / "pyproject.toml")
+    baselines = root / own.baselines
+    suites = _suites(own, where, root, baselines)
+    builtin = read_row(ProjectRow, read_toml(PACKAGE / "configs.toml"), "configs.toml")
+    has_builtin = not own.configs if own.builtin_configs is None else own.builtin_configs
+    tables = {name: (row, "configs.toml") for name, row in builtin.configs.items() if has_builtin}
+    tables.update({name: (row, where) for name, row in own.configs.items()})
     configs = {
-        name: parse_config(name, row, f"{where}, config {name}", root, suites)
-        for name, (row, where) in tables.items()
+        name: parse_config(name, row, f"{file}, config {name}", root, suites)
+        for name, (row, file) in tables.items()
     }
-    pins = Row(read_toml(DATA / "pins" / "pins.toml"), "pins.toml", ("version", "pins"))
-    pins.check_version(1)
+    pins = read_row(ProjectRow, read_toml(DATA / "pins" / "pins.toml"), "pins.toml")
+    defaults = Options(require_baseline=own.require_baseline, pass_env=own.pass_env)
     return Project(
         root,
         MappingProxyType(configs),
         MappingProxyType(suites),
-        MappingProxyType({**pins.mapping("pins"), **own.mapping("pins")}),
+        MappingProxyType({**pins.pins, **own.pins}),
         baselines,
-        MappingProxyType({**builtin.variables("runners"), **own.variables("runners")}),
+        MappingProxyType(variables({**builtin.runners, **own.runners})),
         has_builtin,
+        defaults.differing_from(Options()),
     )
 
 
-def own_table(pyproject: Path) -> Row:
+def project_of(recorded_root: str) -> Project:
+    """The project for stored results: the one around here, or else the one that made them."""
+    here, recorded = find_root(Path.cwd()).resolve(), Path(recorded_root)
+    is_project = (
+        own_table(here / "pyproject.toml")[0] != ProjectRow() or (here / "noxfile.py").exists()
+    )
+    if recorded_root and recorded.is_dir() and (here.is_relative_to(recorded) or not is_project):
+        return load_project(recorded)
+    return load_project(here)
+
+
+def own_table(pyproject: Path) -> tuple[ProjectRow, str]:
+    """The table, and how messages name it."""
     table: Any = read_toml(pyproject) if pyproject.exists() else {}
     for wanted in ("tool", "compilegate"):
         if not isinstance(table, Mapping):
             raise UsageError(f"{shown(pyproject)}: `tool` must be a table.")
         table = next((each for key, each in table.items() if key.strip().lower() == wanted), {})
-    return Row(table, f"{shown(pyproject)} [tool.compilegate]", _KEYS)
+    where = f"{shown(pyproject)} [tool.compilegate]"
+    return read_row(ProjectRow, table, where), where
 
 
-def _suites(own: Row, root: Path, baselines: Path) -> dict[str, Suite]:
+def _suites(own: ProjectRow, where: str, root: Path, baselines: Path) -> dict[str, Suite]:
     durations = {
         **read_durations(DATA / "benchmarks" / "baselines"),
         **read_durations(baselines),
@@ -107,12 +137,10 @@ def _suites(own: Row, root: Path, baselines: Path) -> dict[str, Suite]:
         path.stem: parse_suite(path.stem, read_toml(path), path.name, root, durations)
         for path in sorted((DATA / "benchmarks" / "suites").glob("*.toml"))
     }
-    for name, table in own.mapping("suites").items():
+    for name, table in own.suites.items():
         if not name.replace("-", "_").isidentifier():
-            raise UsageError(
-                f"{own.where}: a suite's name holds letters, digits, _ and -: {name!r}."
-            )
-        suite = parse_suite(name, table, f"{own.where}, suite {name}", root, durations)
+            raise UsageError(f"{where}: a suite's name holds letters, digits, _ and -: {name!r}.")
+        suite = parse_suite(name, table, f"{where}, suite {name}", root, durations)
         suites[name] = _extended(suites[name], suite) if name in suites else suite
     return suites
 

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from compilegate_runner.protocol import Model
 
+from ..options.table import Options
 from ..support.errors import UsageError
-from ..support.files import read_text
-from .options import Options
-from .shards import shard_of
+from .batch_sizes import read_batch_sizes
 from .suites import Entry, Suite
 
 _SLOW_SECONDS = 20
@@ -30,19 +29,17 @@ class Selection:
     entries: tuple[Entry, ...]
     skipped: Mapping[str, str]
     whole: bool
+    unmatched: tuple[str, ...] = ()
 
 
 def select(suite: Suite, options: Options) -> Selection:
     shard, shards = partition(options)
-    skipped = {name: each.reason for name, each in suite.entries.items() if not each.default}
+    reasons = ((entry.model.name, entry.skipped(options)) for entry in suite.not_always_run)
+    skipped = {name: reason for name, reason in reasons if reason}
     if options.only:
         entries = _named(suite, options)
     else:
-        settings = options.settings()
-        skips = {each.model.name: each.skipped(settings) for each in suite.defaults()}
-        skipped.update({name: why for name, why in skips.items() if why and not options.no_skip})
-        models = shard_of([each.model for each in suite.defaults()], shard, shards)
-        entries = [suite.entries[each.name] for each in models if each.name not in skipped]
+        entries = [entry for entry in suite.shard(shard, shards) if entry.model.name not in skipped]
     for name in options.exclude_exact:
         if ":" not in name and not suite.has_checkout:
             suite.find(name)
@@ -56,10 +53,16 @@ def select(suite: Suite, options: Options) -> Selection:
             f"the selection is empty: {suite.name} has no model left in shard {shard}/{shards}. "
             "Loosen --filter or --exclude, or use fewer shards."
         )
-    whole = not (
-        options.only or options.filter or options.exclude or options.exclude_exact or options.fast
+    whole = not options.without("run").narrowed
+    if not options.batch_size_file:
+        return Selection(tuple(kept), skipped, whole)
+    names = {*suite.entries, *(entry.model.name for entry in kept)}
+    sizes, unmatched = read_batch_sizes(Path(options.batch_size_file), names)
+    resized = (
+        replace(entry, model=replace(entry.model, forced_batch_size=sizes.get(entry.model.name)))
+        for entry in kept
     )
-    return Selection(tuple(_resized(kept, options.batch_size_file)), skipped, whole)
+    return Selection(tuple(resized), skipped, whole, unmatched)
 
 
 def partition(options: Options) -> tuple[int, int]:
@@ -94,19 +97,3 @@ def _wanted(model: Model, options: Options) -> bool:
         and model.name not in options.exclude_exact
         and not (options.fast and model.seconds > _SLOW_SECONDS)
     )
-
-
-def _resized(entries: list[Entry], file: str) -> list[Entry]:
-    sizes = {}
-    for number, line in enumerate(read_text(Path(file)).split("\n") if file else (), start=1):
-        row = re.fullmatch(r'\s*"?(.+?)"?\s*[,;\t]\s*"?([1-9]\d*)(?:\.0+)?"?[\s,;]*', line)
-        if row:
-            sizes[row[1]] = int(row[2])
-        elif line.strip(" ,;\t") and not line.lstrip().startswith("#") and sizes:
-            raise UsageError(f"{file}, line {number}: write name,size, with a whole size.")
-    if file and not sizes:
-        raise UsageError(f"{file} has no batch sizes. Write one name,size on each line.")
-    return [
-        replace(each, model=replace(each.model, forced_batch_size=sizes.get(each.model.name)))
-        for each in entries
-    ]

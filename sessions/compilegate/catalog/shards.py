@@ -2,18 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Sequence
 
 from compilegate_runner.protocol import Model
-
-from ..support.errors import UsageError
-
-
-def shard_of(models: Sequence[Model], shard: int, shards: int) -> list[Model]:
-    """``shard`` counts from 1."""
-    if not 1 <= shard <= shards:
-        raise UsageError(f"there is no shard {shard} of {shards}. Shards count from 1 to {shards}.")
-    return sorted(split(models, shards)[shard - 1], key=lambda model: model.name)
 
 
 def split(models: Sequence[Model], shards: int) -> list[list[Model]]:
@@ -28,10 +20,12 @@ def split(models: Sequence[Model], shards: int) -> list[list[Model]]:
         group = [model for model in models if (model.source == "checkout") == needs_checkout]
         mixed = len(group) < len(models) and not needs_checkout
         room = [-(-len(group) // shards) + 1 if mixed else len(group)] * shards
+        least_busy = sorted((seconds[index], len(parts[index]), index) for index in range(shards))
         for model in sorted(group, key=lambda model: (-model.seconds, model.name)):
-            open_shards = (index for index in range(shards) if room[index])
-            index = min(open_shards, key=lambda index: (seconds[index], len(parts[index])))
+            *_, index = heapq.heappop(least_busy)
             parts[index].append(model)
             seconds[index] += model.seconds
             room[index] -= 1
+            if room[index]:
+                heapq.heappush(least_busy, (seconds[index], len(parts[index]), index))
     return parts

@@ -5,17 +5,19 @@ from __future__ import annotations
 import re
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any, Literal
 
-from compilegate_runner.protocol import Model, Settings
+from compilegate_runner.protocol import Model
 
+from ..options.derived import anchor, require_file
+from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
-from ..support.tables import Row
-
-MODES = ("inference", "training")
-DTYPES = ("float32", "float16", "bfloat16", "amp")
+from ..support.tables import Count, Number, Positive, Table, field_types, keyed, read_row
+from .shards import split
 
 # The key that names a model: the runner's word for that source, and the pins that it needs.
 _SOURCES = MappingProxyType(
@@ -28,15 +30,6 @@ _SOURCES = MappingProxyType(
         "checkout": ("checkout", ("torchbench",)),
     }
 )
-_SUITE_KEYS = ("version", "report_name", "pins", "requirements", "project", "defaults", "models")
-_MODEL_KEYS = (
-    *_SOURCES,
-    *("batch_size", "perf_batch_size", "perf_training_batch_size", "config", "inputs", "tokens"),
-    *("weights", "loss", "dynamic_dims", "fixed_batch", "needs_grad", "dtype", "tolerance"),
-    *("timeout", "max_graph_breaks", "max_recompiles", "requirements", "default", "skip", "reason"),
-    *("max_fallbacks", "training_variant", "dynamo_config"),
-)
-_INPUTS = ("tokens", "labelled_tokens", "labelled_sequences", "tokens_and_images")
 _UNMEASURED = (10.0, 1.0)
 
 
@@ -44,14 +37,62 @@ _UNMEASURED = (10.0, 1.0)
 class Skip:
     """Leaves a model out of the plan wherever all the given conditions hold."""
 
-    reason: str
-    mode: str = ""
+    reason: str = ""
+    mode: Literal[Mode, ""] = ""
     device: str = ""
     backend: str = ""
 
-    def applies(self, settings: Settings) -> bool:
+    def applies(self, options: Options) -> bool:
         conditions = ("mode", "device", "backend")
-        return all(getattr(self, each) in ("", getattr(settings, each)) for each in conditions)
+        return all(getattr(self, key) in ("", getattr(options, key)) for key in conditions)
+
+
+@dataclass(frozen=True)
+class ModelRow:
+    """The keys of a model. docs/configs.md describes them."""
+
+    factory: str | None = None
+    torchvision: str | None = None
+    timm: str | None = None
+    huggingface: str | None = None
+    torchtext: str | None = None
+    checkout: str | None = None
+    batch_size: Positive | None = None
+    perf_batch_size: Positive | None = None
+    perf_training_batch_size: Positive | None = None
+    config: Table = field(default_factory=dict)
+    inputs: Literal["tokens", "labelled_tokens", "labelled_sequences", "tokens_and_images"] = (
+        "tokens"
+    )
+    tokens: Positive = 128
+    weights: str = ""
+    loss: str = ""
+    dynamic_dims: Mapping[str, Count] = field(default_factory=dict)
+    fixed_batch: bool = False
+    needs_grad: bool = False
+    training_variant: bool = False
+    dynamo_config: Table = field(default_factory=dict)
+    dtype: Literal["", "float32", "float16", "bfloat16", "amp", "float64"] = ""
+    tolerance: Number | None = None
+    timeout: Number | None = None
+    max_graph_breaks: Count | None = None
+    max_fallbacks: Count | None = None
+    max_recompiles: Count | None = None
+    requirements: tuple[str, ...] = ()
+    default: bool = True
+    skip: tuple[Skip, ...] = ()
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class SuiteRow:
+    version: Positive = 1
+    report_name: str = ""
+    pins: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    project: Any = False
+    defaults: Table = field(default_factory=dict)
+    models: Table = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -64,8 +105,12 @@ class Entry:
     listed: bool = True
     selector: str = ""  # what --only takes to run this model, where that is not its name
 
-    def skipped(self, settings: Settings) -> str:
-        return next((each.reason for each in self.skips if each.applies(settings)), "")
+    def skipped(self, options: Options) -> str:
+        """Why the model is not planned with these options, if it is not."""
+        if not self.default:
+            return self.reason or "it runs only when named"
+        skips = () if options.no_skip else self.skips
+        return next((skip.reason for skip in skips if skip.applies(options)), "")
 
 
 @dataclass(frozen=True)
@@ -76,6 +121,18 @@ class Suite:
     requirements: tuple[str, ...] = ()
     project: Path | None = None
     entries: Mapping[str, Entry] = field(default_factory=dict)
+    _splits: dict[int, list[list[Model]]] = field(default_factory=dict, init=False, compare=False)
+
+    def shard(self, shard: int, shards: int) -> list[Entry]:
+        """``shard`` counts from 1. The split is kept, since a plan asks for every shard of it."""
+        if shards not in self._splits:
+            self._splits[shards] = split([entry.model for entry in self.defaults()], shards)
+        names = sorted(model.name for model in self._splits[shards][shard - 1])
+        return [self.entries[name] for name in names]
+
+    @cached_property
+    def not_always_run(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.skips or not entry.default]
 
     @property
     def has_checkout(self) -> bool:
@@ -107,18 +164,6 @@ class Suite:
         )
 
 
-def anchor(reference: str, root: Path) -> str:
-    """Make a ``file.py:name`` reference independent of the working directory."""
-    place, _, name = reference.rpartition(":")
-    return f"{(root / place).resolve()}:{name}" if place.endswith(".py") else reference
-
-
-def require_file(reference: str) -> None:
-    place = Path(reference.rpartition(":")[0])
-    if place.suffix == ".py" and not place.is_file():
-        raise unknown("file", place, map(str, place.parent.glob("*.py")))
-
-
 def parse_suite(
     name: str,
     table: object,
@@ -126,87 +171,52 @@ def parse_suite(
     root: Path,
     durations: Mapping[tuple[str, str], tuple[float, float]],
 ) -> Suite:
-    row = Row(table, where, _SUITE_KEYS)
-    row.check_version(1)
-    defaults = Row(row.mapping("defaults"), f"{where}, defaults", _MODEL_KEYS)
-    models = row.mapping("models")
-    measured = [durations[name, each] for each in models if (name, each) in durations]
+    row = read_row(SuiteRow, table, where)
+    defaults = keyed(row.defaults, f"{where}, defaults", field_types(ModelRow))
+    measured = [durations[name, model] for model in row.models if (name, model) in durations]
     estimate = tuple(map(statistics.median, zip(*measured, strict=True))) or _UNMEASURED
-    entries, pins = {}, ["torch", *row.texts("pins")]
-    for model, value in models.items():
-        keys = {"factory": value} if isinstance(value, str) else value
-        entry, needs = _parse_entry(
-            model, Row(keys, f"{where}, {model}", _MODEL_KEYS).over(defaults), root
+    entries, pins = {}, ["torch", *row.pins]
+    for model, value in row.models.items():
+        here = f"{where}, {model}"
+        keys = keyed(
+            {"factory": value} if isinstance(value, str) else value, here, field_types(ModelRow)
         )
-        seconds, gigabytes = durations.get((name, model), estimate)
-        entries[model] = replace(
-            entry, model=replace(entry.model, seconds=seconds, gigabytes=gigabytes)
+        parsed = read_row(ModelRow, {**defaults, **keys}, here)
+        entries[model], needs = _entry(
+            model, parsed, here, root, durations.get((name, model), estimate)
         )
         pins += needs
-    project = row.raw("project", False)
+    if not isinstance(row.project, bool | str):
+        raise UsageError(f"{where}: project is {row.project!r}, but must be true or a folder.")
+    folder = root / ("." if row.project is True else row.project or "")
     return Suite(
         name,
-        row.text("report_name", name),
+        row.report_name or name,
         tuple(dict.fromkeys(pins)),
-        row.texts("requirements"),
-        None
-        if project is False
-        else (root / ("." if project is True else row.text("project"))).resolve(),
+        row.requirements,
+        None if row.project is False else folder.resolve(),
         MappingProxyType(entries),
     )
 
 
-def _parse_entry(name: str, row: Row, root: Path) -> tuple[Entry, tuple[str, ...]]:
-    given = [key for key in _SOURCES if key in row]
-    if len(given) != 1:
-        raise UsageError(f"{row.where}: give exactly one of {', '.join(_SOURCES)}.")
-    source, pins = _SOURCES[given[0]]
-    target = row.text(given[0])
+def _entry(
+    name: str, row: ModelRow, where: str, root: Path, duration: tuple[float, ...]
+) -> tuple[Entry, tuple[str, ...]]:
+    """A model, and the pins that it needs."""
+    named = [key for key in _SOURCES if getattr(row, key) is not None]
+    if len(named) != 1:
+        raise UsageError(f"{where}: give exactly one of {', '.join(_SOURCES)}.")
+    (source, pins), target = _SOURCES[named[0]], getattr(row, named[0])
     if source == "factory" and ":" not in target:
         raise UsageError(
-            f"{row.where}: {target!r} is not file.py:factory or module:factory. "
+            f"{where}: {target!r} is not file.py:factory or module:factory. "
             f'For a library\'s model, write {{ timm = "{target}" }} or the like.'
         )
-    if source in ("timm", "transformers") and "/" in target and (root / target).is_dir():
+    if source in ("timm", "transformers") and (root / target).is_dir():
         target = str((root / target).resolve())
-    dims = Row(
-        row.mapping("dynamic_dims"), row.where, [key.lower() for key in row.mapping("dynamic_dims")]
-    )
-    model = Model(
-        name,
-        source,
-        anchor(target, root),
-        batch_size=row.integer("batch_size"),
-        perf_batch_size=row.integer("perf_batch_size"),
-        perf_training_batch_size=row.integer("perf_training_batch_size"),
-        config=row.mapping("config"),
-        inputs=row.choice("inputs", _INPUTS, "tokens"),
-        tokens=row.integer("tokens") or 128,
-        weights=row.text("weights"),
-        loss=anchor(row.text("loss"), root),
-        dynamic_dims={
-            key: dims.integer(key.lower(), 0) or 0 for key in row.mapping("dynamic_dims")
-        },
-        fixed_batch=row.flag("fixed_batch"),
-        needs_grad=row.flag("needs_grad"),
-        training_variant=row.flag("training_variant"),
-        dynamo_config=row.mapping("dynamo_config"),
-        dtype=row.choice("dtype", (*DTYPES, "float64")),
-        tolerance=row.number("tolerance"),
-        timeout=row.number("timeout"),
-        max_graph_breaks=row.integer("max_graph_breaks", 0),
-        max_fallbacks=row.integer("max_fallbacks", 0),
-        max_recompiles=row.integer("max_recompiles", 0),
-    )
-    skips = tuple(map(_parse_skip, row.rows("skip", ("reason", "mode", "device", "backend"))))
-    return Entry(
-        model, row.flag("default", True), skips, row.texts("requirements"), row.text("reason")
-    ), pins
-
-
-def _parse_skip(row: Row) -> Skip:
-    if not row.text("reason"):
-        raise UsageError(f"{row.where}: a skip needs a reason.")
-    return Skip(
-        row.text("reason"), row.choice("mode", MODES), row.text("device"), row.text("backend")
-    )
+    if not all(skip.reason for skip in row.skip):
+        raise UsageError(f"{where}: a skip needs a reason.")
+    shared = {key: value for key, value in vars(row).items() if key in Model.__dataclass_fields__}
+    shared.update(loss=anchor(row.loss, root), seconds=duration[0], gigabytes=duration[1])
+    model = Model(name, source, anchor(target, root), **shared)
+    return Entry(model, row.default, row.skip, row.requirements, row.reason), pins

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from compilegate_runner.protocol import Status
+from compilegate_runner.records import Status
 
 from ..envs.pins import Pin
 from ..support.console import notice, one_line, say

@@ -13,12 +13,13 @@ from ..catalog.project import Project
 from ..ci.github import GitHub
 from ..envs.git import git
 from ..envs.pins import Pin, load_pins, pin_table
-from ..gate.accept import accept
 from ..reports.text import code
-from ..running.setting import refresh_locks
+from ..running.workspace import refresh_locks
+from ..store.accept import accept
 from ..support.console import notice, say
 from ..support.errors import UsageError, unknown
 from ..support.files import write_text
+from ..support.secrets import redact
 from . import candidates, describe
 from .branch import Branch
 from .compare import Comparison, compare
@@ -103,8 +104,8 @@ def _affected(project: Project, moved: Sequence[Pin]) -> list[str]:
     names = [
         config.name
         for config in project.configs.values()
-        if "pull" in config.workflows
-        and any(pin.name in project.suite(config.suite).pins for pin in moved)
+        if "pull" in config.row.workflows
+        and any(pin.name in project.suite(config.row.suite).pins for pin in moved)
     ]
     if not names:
         raise UsageError(
@@ -134,12 +135,12 @@ def _improved_baselines(workload: Workload, comparison: Comparison) -> Mapping[P
     }
     if unique:
         runs = [replace(run, pin_set="default") for run in unique.values()]
-        accept(runs, [*project.baseline_layers[:-1], copy], only_improvements=True)
+        accept(runs, [*project.baseline_layers()[:-1], copy], only_improvements=True)
     return {project.baselines / each.relative_to(copy): each for each in copy.glob("default/*")}
 
 
 def _body(comparison: Comparison, selection: Sequence[str]) -> str:
-    parts = [f"Compared: {code(' '.join(selection))}", describe.as_markdown(comparison)]
+    parts = [f"Compared: {code(redact(' '.join(selection)))}", describe.as_markdown(comparison)]
     if comparison.regressions:
         parts.insert(0, "The regressions are not accepted: the baselines hold improvements only.")
     if os.environ.get("COMPILEGATE_DEFAULT_TOKEN") == "true":

@@ -11,9 +11,10 @@ from ..envs import git
 from ..envs.installer import Installer
 from ..envs.locks import Lock
 from ..envs.pins import Pin, parse_pin
+from ..support.cache import cache_directory, locked
 from ..support.commands import CommandFailed
 from ..support.errors import UsageError, unknown
-from ..support.files import cache_directory, digest, locked
+from ..support.files import digest
 
 
 def releases(pin: Pin) -> list[Version]:

@@ -8,16 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Record, Status
 
 from ..envs.git import git
 from ..envs.locks import Lock
 from ..envs.pins import Pin
-from ..gate.outcomes import Outcome
-from ..gate.rules import Context, break_signature, judge
-from ..gate.speed import Speed
-from ..gate.targets import Target, default_margin, judge_exact
-from ..gate.verdict import Kind
+from ..gate.outcomes import Outcome, outcomes_of
+from ..gate.rules import break_signature, sites
+from ..gate.worse import worse
 from ..support.commands import CommandFailed
 from ..support.console import notice, one_line
 from ..support.errors import UsageError
@@ -62,25 +60,16 @@ def stage_side(workload: Workload, name: str, side: str) -> Path:
 
 
 def regression(before: Record, after: Record) -> str:
-    """What got worse; empty if nothing did. As at the gate, failing in a new way counts."""
-    if after.status is not Status.PASS:
-        return "" if after.status is before.status else f"{after.status}: {after.cause}"
-    if before.status is not Status.PASS:
-        return ""
-    context = Context({after.name: after}, {after.name: list(map(break_signature, before.breaks))})
-    finding = judge(after.name, Outcome.of(after), Outcome.of(before), context)
-    worse = list(finding.details) if finding.kind is Kind.FAILED else []
-    old, new = Speed.of(before), Speed.of(after)
-    least = (1 - default_margin("speedup")) * old.low if old and old.has_interval else 0.0
-    if old and new and new.has_interval and new.high < least:
-        worse.append(f"the speedup fell from {old.speedup:.3f} to {new.speedup:.3f}")
-    exact = {"compression_ratio": (old.compression, new.compression)} if old and new else {}
-    if metric := after.measurements.get("metric"):
-        exact[metric] = (min(before.measurements["counts"]), min(after.measurements["counts"]))
-    for metric, (was, now) in exact.items():
-        if was and judge_exact(metric, now, Target(was, default_margin(metric)))[0] is Kind.FAILED:
-            worse.append(f"{metric} went from {was:.6g} to {now:.6g}")
-    return "; ".join(worse)
+    """What got worse in a model or any of its probes; empty if nothing did."""
+    old, reasons = outcomes_of([before]), []
+    for check, now in outcomes_of([after]).items():
+        # A probe that had nothing to try must pass, unless the model itself failed then.
+        was = old.get(check, Outcome(Status.PASS) if before.status is Status.PASS else now)
+        if found := worse(was, now):
+            causes = [f"{now.status}: {cause}" for cause in now.causes[:1]]
+            known = list(map(break_signature, was.breaks))
+            reasons += [*causes, *found, *(() if causes else sites(now, known))]
+    return "; ".join(reasons)
 
 
 def record_of(measured: Measured, case: Case) -> Record:
@@ -100,17 +89,17 @@ def compare(workload: Workload, old: Path, new: Path) -> Comparison:
             "the two sides planned different runs. Pass --device, so that neither adapts."
         )
     comparison = Comparison(moved, packages, after)
-    worse = {
+    regressed = {
         case: text
         for case in after
         if (text := regression(record_of(before, case), record_of(after, case)))
     }
-    blame = _blame(workload, old, pins[1], moved, {case: before[case] for case in worse})
+    blame = _blame(workload, old, pins[1], moved, {case: before[case] for case in regressed})
     for case in after:
         was, now = record_of(before, case), record_of(after, case)
-        if case in worse:
+        if case in regressed:
             comparison.regressions.append(
-                Change(case, worse[case], after[case].replay(case.model), blame[case])
+                Change(case, regressed[case], after[case].replay(case.model), blame[case])
             )
         elif was.status is not Status.PASS and now.status is Status.PASS:
             comparison.fixes.append(Change(case, f"it was {was.status}, and passes"))

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Record, Status
 
 from ..catalog.project import Project
 from ..catalog.suites import Entry
-from ..gate.results import Results
+from ..options.table import Options
 from ..reports.text import code, markdown_table
-from ..running.alone import run_alone
-from ..support.console import redact
+from ..running.bench import bench
+from ..store.results import Results
 from ..support.errors import UsageError
 from ..support.files import read_text, write_text
 
@@ -28,24 +26,22 @@ _MODEL_FAULTS = (
 )
 
 
-def triage(
-    project: Project, suite: str, given: Mapping[str, Any], folder: Path
-) -> tuple[str, bool]:
+def triage(project: Project, suite: str, user: Options, folder: Path) -> tuple[str, bool]:
     """The report, which is also written to ``folder``, and whether anything failed."""
-    if len(given.get("only", ())) != 1:
+    if len(user.only) != 1:
         raise UsageError("triage takes one model. Pass --only once.")
 
-    def run(label: str, **flags: Any) -> tuple[Results, Record]:
-        files = {"output_directory": str(folder), "output": f"{label}.csv", "cache": False}
-        (results,) = run_alone(project, suite, {**given, **flags, **files}).values()
+    def run(label: str, options: Options) -> tuple[Results, Record]:
+        files = Options(output_directory=str(folder), output=f"{label}.csv", cache=False)
+        _, results = bench(project, suite, user | options | files, study=True)
         return results, results.models[0]
 
-    own = given.get("backend", "inductor")
+    own = user.backend
     ladder = [*_LADDER, *([] if own in dict(_LADDER) else [(own, f"the {own} backend")])]
     rows: list[list[object]] = [["backend", "status", "cause"]]
     for rung, (backend, stage) in enumerate(ladder):
-        options = given.get("backend_option", []) if backend == own else []
-        results, record = run(f"rung-{rung}", backend=backend, backend_option=options)
+        options = user.backend_option if backend == own else ()
+        results, record = run(f"rung-{rung}", Options(backend=backend, backend_option=options))
         rows.append([backend, record.status, record.cause])
         if record.status is not Status.PASS:
             stage = (
@@ -56,12 +52,14 @@ def triage(
         return f"# {code(record.name)} passes with every backend\n\n{markdown_table(rows)}\n", False
     located = "It was not run: it needs a failure of Inductor that leaves its process alive."
     if backend == "inductor" and record.status in (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN):
-        _, found = run("bisector", backend=backend, task="bisection")
+        _, found = run("bisector", Options(backend=backend, task="bisection"))
         located = code(
             found.measurements.get("located") or f"it gave no answer: {found.status} {found.cause}"
         )
-    log = "\n".join(read_text(folder / record.log, 10**8).splitlines()[-40:]).replace("````", "'''")
-    entry = project.suite(suite).find(given["only"][0])
+    log = "\n".join(
+        read_text(folder / record.log, 10**8).splitlines()[-40:] if record.log else ()
+    ).replace("````", "'''")
+    entry = project.suite(suite).find(user.only[0])
     machine = [
         [name, value] for name, value in {**results.pins, **results.hardware}.items() if value
     ]
@@ -75,7 +73,7 @@ def triage(
         *([f"## Log\n\n````\n{log}\n````"] if log else []),
         f"## Versions\n\n{markdown_table([['part', 'version'], *machine])}",
     ]
-    report = redact("\n\n".join(parts)) + "\n"
+    report = "\n\n".join(parts) + "\n"
     write_text(folder / "report.md", report)
     return report, True
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..catalog.configs import Config, find_session
 from ..catalog.flags import parse_flags
@@ -15,12 +15,13 @@ from ..catalog.plan import make_plan
 from ..catalog.project import Project
 from ..envs.locks import Lock
 from ..envs.pins import Pin, load_pins
-from ..gate.results import Results
+from ..options.table import Options
 from ..reports.merge import require_complete
-from ..running.alone import run_alone
+from ..running.bench import bench
 from ..running.folders import scratch_folder
-from ..running.session import run_session
-from ..running.setting import refresh_locks
+from ..running.session import Session
+from ..running.workspace import refresh_locks
+from ..store.results import Results
 from ..support.errors import UsageError, unknown
 from ..support.files import write_text
 
@@ -44,13 +45,13 @@ class Workload:
     project: Project
     suite: str
     shards: Sequence[tuple[Config, int]]
-    given: Mapping[str, Any]
+    user: Options
     folder: Path
 
     @property
     def suites(self) -> list[str]:
         runs = (
-            run for each in self.shards for run in make_plan(self.project, *each, self.given).runs
+            run for each in self.shards for run in make_plan(self.project, *each, self.user).runs
         )
         return [self.suite] if self.suite else sorted({run.suite.name for run in runs})
 
@@ -82,19 +83,19 @@ class Workload:
         measured: Measured = {}
         places = {config.session(shard): (config, shard) for config, shard in self.shards}
         for session in places or [self.suite]:
-            given = {**self.given, "pins": str(pins), "output_directory": str(pins.parent)}
+            user = self.user | Options(pins=str(pins), output_directory=str(pins.parent))
             if only is not None:
                 cases = [case for case in only if case.session == session]
                 if not cases:
                     continue
-                given["only"] = sorted(
-                    {only[case].selectors.get(case.model, case.model) for case in cases}
-                )
-                given.update({"run": sorted({case.run for case in cases})} if places else {})
+                selectors = {only[case].selectors.get(case.model, case.model) for case in cases}
+                user |= Options(only=tuple(sorted(selectors)))
+                if places:
+                    user |= Options(run=tuple(sorted({case.run for case in cases})))
             if places:
-                runs = run_session(self.project, *places[session], given)
+                runs = Session(self.project, *places[session], user).run()
             else:
-                runs = run_alone(self.project, session, given)
+                runs = dict([bench(self.project, session, user)])
             require_complete(runs.values(), "evidence")
             measured.update(
                 {
@@ -110,10 +111,10 @@ def parse_workload(project: Project, words: Sequence[str], purpose: str) -> Work
     """``<suite> [bench flags]``, or ``<session>... [flags]``."""
     words = list(words[1:] if words and words[0] in ("bench", "-s") else words)
     names = list(takewhile(lambda word: not word.startswith("-"), words))
-    given = parse_flags(words[len(names) :])
+    user = parse_flags(words[len(names) :])
     if not names:
         raise UsageError("say what to run after `--`: a suite with bench flags, or sessions.")
-    if given.keys() & {"pins", "python", "accept", "accept_failures", "output"}:
+    if user.chose("pins", "python", "accept", "accept_failures", "output"):
         raise UsageError(
             f"{purpose} picks its own pins and files. Drop --pins, --python, --accept, --output."
         )
@@ -133,6 +134,6 @@ def parse_workload(project: Project, words: Sequence[str], purpose: str) -> Work
     shards = (
         [] if suite else [each for name in names for each in find_session(name, project.configs)]
     )
-    if "only" in given:  # named models belong to no shard
+    if user.only:  # named models belong to no shard
         shards = list({config.name: (config, shard) for config, shard in reversed(shards)}.values())
-    return Workload(project, suite, shards, given, scratch_folder(project, given, purpose))
+    return Workload(project, suite, shards, user, scratch_folder(project, user, purpose))

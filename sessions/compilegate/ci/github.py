@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..support.console import notice, redact
+from ..support.console import notice
 from ..support.errors import UsageError
+from ..support.secrets import redact
 
 if TYPE_CHECKING:
     import requests
@@ -25,12 +26,8 @@ class Uncertain(UsageError):
 
 class GitHub:
     def __init__(self, remote_url: str = "", sleep: Callable[[float], None] = time.sleep) -> None:
-        try:
-            import requests
-        except ImportError:
-            raise UsageError(
-                "talking to GitHub needs requests. Run `pip install requests`."
-            ) from None
+        import requests  # late: it takes longer to import than all the rest
+
         token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
         if not token:
             raise UsageError("talking to GitHub needs a token. Set GITHUB_TOKEN.")
@@ -158,7 +155,7 @@ def _rate_limit_wait(response: requests.Response, attempt: int) -> float | None:
 def fitted(body: str, most: int = MOST_CHARACTERS) -> str:
     """Cut at a line, counting bytes, which is never more than GitHub allows."""
     data, note = (
-        redact(body).encode(),
+        body.encode(),
         "\n\n*Cut to fit. The run's artifacts have the whole report.*",
     )
     if len(data) <= most:

@@ -19,11 +19,13 @@ _MOST_JOBS = 256  # GitHub's limit for one matrix
 def matrix(
     project: Project, workflows: Sequence[str], labels: Iterable[str] = (), selected: str = ""
 ) -> list[dict[str, Any]]:
-    known = {name for config in project.configs.values() for name in config.workflows}
+    known = {name for config in project.configs.values() for name in config.row.workflows}
     for name in workflows:
         if name not in known:
             raise unknown("workflow", name, known)
-    configs = [each for each in project.configs.values() if set(each.workflows) & set(workflows)]
+    configs = [
+        each for each in project.configs.values() if set(each.row.workflows) & set(workflows)
+    ]
     labelled = [each.removeprefix(_LABEL) for each in labels if each.startswith(_LABEL)]
     # One pull request starts several workflows, so a label may be meant for another of them.
     named = _narrowed(list(project.configs.values()), labelled, f"a label {_LABEL}<name>")
@@ -40,7 +42,7 @@ def matrix(
             "id": config.session(shard) + (f"-{file_name(pins)}" if pins else ""),
         }
         for config in configs
-        for pins in config.pin_sets or ("",)
+        for pins in config.row.pin_sets or ("",)
         for shard in range(1, config.shards + 1)
     ]
     if len(rows) > _MOST_JOBS:
@@ -56,8 +58,12 @@ def _narrowed(configs: list[Config], names: Iterable[str], where: str) -> list[C
 
 
 def _runner(project: Project, config: Config) -> str:
-    variable = os.environ.get(f"COMPILEGATE_RUNNER_{config.device.upper()}")
-    return config.runner or variable or project.runners.get(config.device, config.device)
+    variable = os.environ.get(f"COMPILEGATE_RUNNER_{config.options.device.upper()}")
+    return (
+        config.row.runner
+        or variable
+        or project.runners.get(config.options.device, config.options.device)
+    )
 
 
 def pull_request_of(tag: str) -> int | None:

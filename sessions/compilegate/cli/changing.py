@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..catalog.flags import add_run_flags
+from ..catalog.flags import add_flags
 from ..catalog.project import load_project
 from ..changes import describe
 from ..changes.bisect import bisect as bisect_pin
@@ -14,8 +14,9 @@ from ..changes.compare import compare as compare_pins
 from ..changes.compare import stage_side
 from ..changes.triage import triage as triage_model
 from ..changes.workload import parse_workload
+from ..options.table import Options
 from ..running.folders import scratch_folder
-from ..support.console import notice, redact, say
+from ..support.console import notice, say
 from ..support.files import write_text
 from .command import command
 
@@ -38,7 +39,7 @@ def add_commands(commands: Any) -> None:
 
     parser = command(commands, "triage", triage, "timm --only mobilenetv2_100 --training")
     parser.add_argument("suite", help="the model's suite")
-    add_run_flags(parser, session=False)
+    add_flags(parser)
 
 
 def compare(old: str, new: str, markdown: Path | None, rest: Sequence[str] = ()) -> int:
@@ -51,7 +52,7 @@ def compare(old: str, new: str, markdown: Path | None, rest: Sequence[str] = ())
         workload, stage_side(workload, "old", old), stage_side(workload, "new", new)
     )
     if markdown:
-        write_text(markdown, redact(describe.as_markdown(comparison)))
+        write_text(markdown, describe.as_markdown(comparison))
     say(describe.as_terminal(comparison))
     return int(bool(comparison.regressions))
 
@@ -64,11 +65,11 @@ def bisect(pin: str, good: str, bad: str, rest: Sequence[str] = ()) -> int:
     return bisect_pin(parse_workload(load_project(), rest, "bisect"), pin, good, bad)
 
 
-def triage(suite: str, **given: Any) -> int:
+def triage(suite: str, user: Options) -> int:
     """Find the stage of the compiler at which one model fails, and write a report to file."""
     project = load_project()
-    folder = scratch_folder(project, given, "triage")
-    report, failed = triage_model(project, suite, given, folder)
+    folder = scratch_folder(project, user, "triage")
+    report, failed = triage_model(project, suite, user, folder)
     say(report)
     notice(f"the files are in {folder}")
     return int(failed)

@@ -10,7 +10,10 @@ from typing import Any
 def command(
     commands: Any, name: str, handler: Callable[..., int], *examples: str
 ) -> argparse.ArgumentParser:
-    """The handler's docstring is the help, and its parameters are the arguments' names."""
+    """The handler's docstring is the help, and its parameters are the arguments' names.
+
+    One named ``user`` gets the options of a run.
+    """
     text = "\n".join(line.strip() for line in (handler.__doc__ or "").splitlines())
     parser: argparse.ArgumentParser = commands.add_parser(
         name,

@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from ..catalog.durations import record_durations
-from ..catalog.flags import add_strict_flag, at_least
-from ..catalog.options import layered
-from ..catalog.project import load_project
+from ..catalog.flags import add_flags
+from ..catalog.project import project_of
 from ..catalog.selection import partition
-from ..gate import summary
-from ..gate.accept import accept as accept_results
-from ..gate.check import check_csv
-from ..gate.outcomes import read_outcomes
-from ..gate.results import find_results, read_results, sidecar
-from ..running.bench import baseline_layers, require_overlay
+from ..gate.rules import Expectations
+from ..options.table import Options
+from ..running import summary
+from ..running.gating import expected_of, layers_of, require_overlay
+from ..store.accept import accept as accept_results
+from ..store.check import check_files
+from ..store.results import find_results, read_results, sidecar
 from ..support.console import notice, one_line, say
 from ..support.errors import UsageError
+from ..upstream.csv_files import read_outcomes
 from .command import command
 
 
@@ -36,11 +37,8 @@ def add_commands(commands: Any) -> None:
         help="results, or all their shards",
     )
     add("--expected", type=Path, metavar="CSV", help="default: the project's baselines")
-    add("--only", action="append", metavar="MODEL", help="the run was limited to these")
-    add("--total-partitions", type=at_least(1), metavar="N", help="upstream's runner made N shards")
-    add("--partition-id", type=at_least(0), metavar="I", help="and this is shard I, from 0")
-    add("--baselines", metavar="DIR", default="", help="baselines to lay over the project's")
-    add_strict_flag(parser)
+    limits = ["only", "total_partitions", "partition_id"]
+    add_flags(parser, [*limits, "baselines", "require_baseline", "strict"])
 
     parser = command(
         commands, "accept", accept, ".compilegate/results", "downloads/ --accept-failures"
@@ -53,21 +51,23 @@ def add_commands(commands: Any) -> None:
     add("--baselines", metavar="DIR", default="", help="write to this overlay (default: the run's)")
 
 
-def check(
-    actual: list[Path], expected: Path | None, only: list[str] | None, baselines: str, **given: Any
-) -> int:
-    """Gate a results CSV, ours or upstream's."""
-    options = layered(given)
-    runs = {path: run for path in actual if (run := read_results(sidecar(path)))}
-    shard, shards = partition(options)
+def check(actual: list[Path], expected: Path | None, user: Options) -> int:
+    """Gate a results CSV, ours or upstream's.
+
+    For upstream's, --only or the partition flags say what the run was limited to.
+    """
+    files = {path: read_results(sidecar(path)) for path in actual}
+    runs = {path: run for path, run in files.items() if run}
+    only, (shard, shards) = list(user.only) or None, partition(user)
     if expected and shards > 1 and not (only or runs):
         only = _upstream_shard(actual, expected, shard, shards)
-    require_overlay(baselines)
-    if not (runs or expected):
+    require_overlay(user.baselines)
+    wanted = Expectations(strict=user.is_strict)
+    if ours := list(runs.values()):
+        wanted = expected_of(project_of(ours[0].root), ours, user)
+    elif not expected:
         notice("with no --expected and no JSON record beside the CSV, only statuses are checked")
-    overlay = baselines or next((run.baselines for run in runs.values()), "")
-    layers = baseline_layers(load_project(), overlay) if runs else ()
-    verdict = check_csv(actual, expected, planned=only, baselines=layers, strict=options.is_strict)
+    verdict = check_files(files, expected, only, wanted, require_baseline=user.require_baseline)
     say("\n".join(f"{one_line(each.name):<34} {each.word}" for each in verdict.findings))
     say("\n".join([*summary.details(verdict, runs), "", summary.conclusion({"": verdict})]))
     return verdict.exit_code
@@ -76,10 +76,10 @@ def check(
 def _upstream_shard(actual: list[Path], expected: Path, shard: int, shards: int) -> list[str]:
     """Upstream's shards are ranges of sorted names, of a longer list than its baselines."""
     notice("to notice a model lost at the edge of a shard, check all the shards together")
-    present = [name for path in actual for name in read_outcomes(path)]
+    present = [name for path in actual for name, _ in read_outcomes(path)]
     return [
         name
-        for name in read_outcomes(expected)
+        for name, _ in read_outcomes(expected)
         if (shard == 1 or name >= min(present)) and (shard == shards or name <= max(present))
     ]
 
@@ -92,9 +92,9 @@ def accept(
     overlays = {baselines or run.baselines for run in runs}
     if len(overlays) > 1:
         raise UsageError("these results have different baselines. Accept each config's alone.")
-    layers = baseline_layers(load_project(), overlays.pop())
+    layers = layers_of(project_of(runs[0].root), runs[0], baselines)
     acceptance = accept_results(runs, layers, allow_failures=accept_failures, write=not dry_run)
-    say(acceptance.report("--accept-failures"))
+    say(acceptance.report())
     if durations and not (dry_run or acceptance.refused):
         timed = {(run.suite, each.name): each for run in runs for each in run.models}
         say(f"recorded {record_durations(layers[-1], timed)} durations")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import os
 import sys
 from collections.abc import Sequence
 
-from ..catalog.flags import Parser
+from ..catalog.flags import Parser, split_options
 from ..support.commands import interruptible
 from ..support.console import notice
 from ..support.errors import UsageError, explain
@@ -31,9 +32,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with interruptible():
             words, rest = _split(sys.argv[1:] if arguments is None else list(arguments))
-            options = {**vars(parser.parse_args(words)), **rest}
-            del options["command"]
-            return int(options.pop("handler")(**options))
+            parsed = parser.parse_args(words)
+            handler = vars(parsed).pop("handler")
+            del parsed.command
+            if "user" not in inspect.signature(handler).parameters:
+                return int(handler(**vars(parsed), **rest))
+            user, others = split_options(parsed)
+            return int(handler(user=user, **others, **rest))
     except BrokenPipeError:  # the reader has gone, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from ..catalog.configs import find_session
-from ..catalog.flags import at_least, parse_flags
+from ..catalog.flags import parse_flags
+from ..catalog.plan import pin_sets
 from ..catalog.project import load_project
 from ..ci import matrix as matrices
 from ..ci.github import GitHub, fitted
 from ..ci.slurm import run_on_slurm
-from ..gate.results import find_results
-from ..reports import page, text
-from ..reports.merge import Report, Shard, merge
+from ..reports import text
+from ..reports.merge import Shard, merge
+from ..reports.report import Report
 from ..running.folders import scratch_folder
-from ..support.console import notice, redact, say
+from ..store.results import find_results
+from ..support.arguments import at_least
+from ..support.console import notice, say
 from ..support.errors import UsageError
 from ..support.files import file_name, read_json, write_text
 from .command import command
@@ -103,11 +106,11 @@ def report(
         "markdown": text.as_markdown,
         "junit": text.as_junit,
         "json": text.as_document,
-        "html": page.as_html,
+        "html": _as_html,
     }
     for name, write in writers.items():
         if path := files[f"{name}_file"]:
-            write_text(path, redact(write(merged)))
+            write_text(path, write(merged))
     status = _conclude(merged)
     if summary:
         if not os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -122,10 +125,23 @@ def report(
     return status
 
 
+def _as_html(merged: Report) -> str:
+    from ..reports import page  # late: no other command needs Jinja
+
+    return page.as_html(merged)
+
+
 def _planned(matrix: str) -> list[Shard]:
     try:
         rows = json.loads(matrix)["include"] if matrix else []
-        return [Shard(row["config"], row["shard"], row.get("pins", "")) for row in rows]
+        return [
+            Shard(
+                row["config"],
+                row["shard"],
+                os.path.normpath(row["pins"]) if row.get("pins") else "",
+            )
+            for row in rows
+        ]
     except (ValueError, KeyError, TypeError):
         raise UsageError("--matrix takes the JSON that `compilegate matrix` prints.") from None
 
@@ -145,10 +161,10 @@ def submit(
     rest: Sequence[str] = (),
 ) -> int:
     """Run shards as Slurm jobs, and gather one report. A lost job is a missing shard."""
-    project, given = load_project(), parse_flags(rest)
+    project, user = load_project(), parse_flags(rest)
     found = (each for name in sessions for each in find_session(name, project.configs))
     shards = list({config.session(shard): (config, shard) for config, shard in found}.values())
-    folder = scratch_folder(project, given, "slurm")
+    folder = scratch_folder(project, user, "slurm")
     asked = {
         "partition": partition,
         "time": minutes,
@@ -159,13 +175,13 @@ def submit(
     run_on_slurm(
         shards, project.root, rest, folder, {key: value for key, value in asked.items() if value}
     )
-    own_pins = given.keys() & {"pins", "python"}
+    own_pins = user.chose("pins", "python")
     planned = [
         Shard(config.name, shard, pins)
         for config, shard in shards
-        for pins in (() if own_pins else config.pin_sets) or ("",)
+        for pins in (() if own_pins else pin_sets(project, config)) or ("",)
     ]
     merged = merge(find_results([folder], may_be_empty=True), planned=planned, narrowed=True)
-    write_text(folder / "report.html", redact(page.as_html(merged)))
+    write_text(folder / "report.html", _as_html(merged))
     notice(f"the results and report.html are in {folder}")
     return _conclude(merged)

@@ -6,14 +6,14 @@ import shlex
 from typing import Any
 
 from ..catalog.configs import find_session
-from ..catalog.flags import add_environment_flags, add_run_flags
-from ..catalog.options import Options, layered
-from ..catalog.plan import make_plan
+from ..catalog.flags import add_flags
+from ..catalog.plan import as_document, make_plan
 from ..catalog.project import load_project
 from ..envs import environments
-from ..running.alone import run_alone
+from ..options.table import OPTIONS, Options
+from ..running.bench import bench as run_bench
 from ..running.conclusion import conclude
-from ..running.setting import prepare, refresh_locks
+from ..running.workspace import prepare, refresh_locks
 from ..support.console import notice, say
 from ..support.files import as_json
 from .command import command
@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "plan", plan, "dynamo_eager_torchbench-2 --json")
     parser.add_argument("session", help="<config>-<shard>, or <config> for all its shards")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_run_flags(parser, session=True)
+    add_flags(parser, OPTIONS)
 
     parser = command(
         commands,
@@ -33,11 +33,11 @@ def add_commands(commands: Any) -> None:
         "custom --only models.py:tiny --backend aot_eager --training",
     )
     parser.add_argument("suite", help="timm, huggingface, torchbench, custom, or one of your own")
-    add_run_flags(parser, session=False)
+    add_flags(parser)
 
     parser = command(commands, "env", env, "timm", "custom --pins my-pins")
     parser.add_argument("suite", help="the suite whose pins to install")
-    add_environment_flags(parser)
+    add_flags(parser, ["pins", "strict"])
 
     parser = command(commands, "lock", lock, "", "timm --upgrade")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: all that are in use")
@@ -50,19 +50,15 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--days", type=float, default=14, help="keep what was used since (14)")
 
 
-def plan(session: str, json: bool, **given: Any) -> int:
+def plan(session: str, json: bool, user: Options) -> int:
     """Show a session's models and runs, without installing anything."""
     project = load_project()
-    plans = [make_plan(project, *each, given) for each in find_session(session, project.configs)]
-    for text in plans[0].notices:
+    plans = [make_plan(project, *each, user) for each in find_session(session, project.configs)]
+    selection = plans[0].runs[0].selection
+    for text in (*plans[0].notices, *(selection.unmatched if selection else ())):
         notice(text)
     if json:
-        documents = [each.as_json() for each in plans]
-        say(
-            as_json(
-                documents[0] if session not in project.configs else _all_shards(documents)
-            ).rstrip()
-        )
+        say(as_json(as_document(plans, whole_config=session in project.configs)).rstrip())
         return 0
     for each in plans:
         for run in each.runs:
@@ -71,35 +67,19 @@ def plan(session: str, json: bool, **given: Any) -> int:
     return 0
 
 
-def _all_shards(documents: list[dict[str, Any]]) -> dict[str, Any]:
-    runs: dict[str, dict[str, Any]] = {}
-    for run in (run for document in documents for run in document["runs"]):
-        earlier = runs.get(run["name"], {"models": []})["models"]
-        runs[run["name"]] = {**run, "models": sorted({*earlier, *run["models"]})}
-    models = sorted({name for document in documents for name in document["models"]})
-    first = documents[0]
-    return {
-        **first,
-        "session": first["config"],
-        "shard": None,
-        "models": models,
-        "runs": list(runs.values()),
-    }
-
-
-def bench(suite: str, **given: Any) -> int:
+def bench(suite: str, user: Options) -> int:
     """Run a suite in its pinned env, with upstream's flags, and gate the results."""
     project = load_project()
-    return conclude(project, run_alone(project, suite, given), layered(given))
+    return conclude(project, dict([run_bench(project, suite, user)]), user)
 
 
-def env(suite: str, pins: str | None, strict: bool | None) -> int:
+def env(suite: str, user: Options) -> int:
     """Build a suite's env, and print its interpreter as the last line."""
     project = load_project()
-    with prepare(project, project.suite(suite), Options(pins=pins or "", strict=strict)) as setting:
-        for name, check in setting.env.checks.items():
+    with prepare(project, project.suite(suite), user) as workspace:
+        for name, check in workspace.env.checks.items():
             say(f"{name}: {check}")
-        say(str(setting.env.python))
+        say(str(workspace.env.python))
     return 0
 
 

@@ -9,6 +9,7 @@ from ..catalog.project import load_project
 from ..onboarding.doctor import examine
 from ..onboarding.scaffold import scaffold
 from ..support.console import say, table
+from ..support.secrets import redact
 from .command import command
 
 
@@ -27,5 +28,5 @@ def init() -> int:
 def doctor() -> int:
     """Check the compiler, device, disk, pins and reachability, each with its remedy."""
     checks = list(examine(load_project()))
-    say(table([[each.state, each.name, each.text] for each in checks]))
+    say(table([[each.state, each.name, redact(each.text)] for each in checks]))
     return int(any(each.state == "problem" for each in checks))

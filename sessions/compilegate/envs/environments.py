@@ -18,9 +18,10 @@ from packaging.version import Version
 from compilegate_runner.protocol import BOOT
 
 from ..support import commands
+from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import cache_directory, digest, locked, read_json, write_json
+from ..support.files import digest, read_json, write_json
 from . import wheels
 from .installer import (
     OLDEST_PYTHON,

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from ..support.cache import cache_directory, locked
 from ..support.errors import UsageError
-from ..support.files import cache_directory, digest, locked, read_text
+from ..support.files import digest, read_text
 from .environments import Environment
 from .installer import Installer
 from .locks import Lock, Needs, checked_requirement, lock_for, package_name

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..support import commands
+from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import cache_directory, locked
 from .pins import Pin
 
 _REACH_SECONDS = 8
@@ -35,6 +35,17 @@ def git(
     stalls = {"GIT_HTTP_LOW_SPEED_LIMIT": "100", "GIT_HTTP_LOW_SPEED_TIME": "120"}
     env = {**stalls, **inherited, **(env or {}), "GIT_TERMINAL_PROMPT": "0"}
     return commands.run(["git", *arguments], cwd=cwd, env=env, timeout=timeout).strip()
+
+
+def state_of(folder: Path) -> tuple[str, bool]:
+    """The commit of the repository here, if any, and whether it has edits or new Python files."""
+    try:
+        commit = git("rev-parse", "--verify", "HEAD", cwd=folder)
+        edited = git("--no-optional-locks", "status", "--porcelain", "-uno", cwd=folder)
+        added = git("ls-files", "--others", "--exclude-standard", "--", "*.py", cwd=folder)
+    except commands.CommandFailed:
+        return "", False
+    return commit, bool(edited or added)
 
 
 def remote_head(url: str, ref: str = "HEAD") -> str:

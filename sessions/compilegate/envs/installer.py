@@ -1,4 +1,4 @@
-"""Resolving and installing: with uv where it can serve, otherwise with pip."""
+"""Resolving and installing: with uv, or on request with pip."""
 
 from __future__ import annotations
 
@@ -9,17 +9,22 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from uv import find_uv_bin
 
 from ..support import commands
+from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import unknown
-from ..support.files import cache_directory, digest, locked, write_text
+from ..support.files import digest, write_text
+from ..support.secrets import without_url_paths
 
 OLDEST_PYTHON = "3.11"
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV")
@@ -39,6 +44,19 @@ def create_virtualenv(folder: Path, *, with_pip: bool = False) -> Path:
     seeds = ["--no-periodic-update"] if with_pip else ["--no-seed"]
     commands.run([sys.executable, "-m", "virtualenv", "--quiet", *seeds, folder])
     return folder / "bin" / "python"
+
+
+def local_sources(requirements: Iterable[str]) -> dict[str, Path]:
+    """The wheel or folder of each requirement that names one on this machine."""
+    named = (Requirement(text) for text in requirements if re.match(r"[^ :]+ ?@ ?file:", text))
+    return {each.name: Path(unquote(urlsplit(each.url or "").path)) for each in named}
+
+
+def _run(command: Sequence[str | Path], env: Mapping[str, str]) -> str:
+    try:
+        return commands.run(command, env=env)
+    except commands.CommandFailed as error:
+        raise commands.CommandFailed("the installer", without_url_paths(error.output)) from None
 
 
 def _reported(entry: Mapping[str, Any]) -> str:
@@ -94,6 +112,8 @@ class Installer:
             arguments = ["--requirement", str(listing), *([] if deps else ["--no-deps"])]
             arguments += ["--target", str(target)] if target else []
             if self._uv:
+                # uv keeps what it built from a folder until that folder's pyproject.toml changes.
+                arguments += [f"--reinstall-package={name}" for name in local_sources(requirements)]
                 self._run_uv("install", "--python", python, "--no-sources", *arguments)
             else:
                 self._run_pip("--python", python, "install", "--quiet", *arguments)
@@ -126,19 +146,19 @@ class Installer:
         )
 
     def _run_pip(self, *arguments: str | Path) -> str:
-        return commands.run([self._tools, "-m", "pip", *arguments], env=isolated_environ())
+        return _run([self._tools, "-m", "pip", *arguments], isolated_environ())
 
     def _run_uv(self, *arguments: str | Path) -> None:
         command = [self._uv, "pip", *arguments, "--quiet"]
         env = {**self._pip_settings_for_uv, **isolated_environ()}
         try:
-            commands.run(command, env=env)
+            _run(command, env)
         except commands.CommandFailed as error:
             if not self._torch_build:
                 raise
             # The user's index comes first; only if it lacks the build is PyTorch's own asked.
             try:
-                commands.run([*command, "--torch-backend", self._torch_build], env=env)
+                _run([*command, "--torch-backend", self._torch_build], env)
             except commands.CommandFailed as second:
                 raise commands.CommandFailed("uv", f"{error.output}\n{second.output}") from None
 
@@ -158,22 +178,7 @@ class Installer:
         choice = os.environ.get("COMPILEGATE_INSTALLER") or "uv"
         if choice not in ("uv", "pip"):
             raise unknown("installer", choice, ("uv", "pip"), "COMPILEGATE_INSTALLER")
-        if choice == "pip":
-            return ""
-        if found := shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv"):
-            return found
-        own = self._tools.with_name("uv")
-        with locked("uv", "another session to install uv"):
-            if not own.with_name("uv-ready").exists():
-                try:
-                    self._run_pip(
-                        "install", "--quiet", "--force-reinstall", "--only-binary=uv", "uv"
-                    )
-                except commands.CommandFailed:
-                    notice("uv cannot be installed here, so pip is used instead")
-                    return ""
-                write_text(own.with_name("uv-ready"), "")
-        return str(own)
+        return find_uv_bin() if choice == "uv" else ""
 
     @cached_property
     def _pip_settings_for_uv(self) -> dict[str, str]:

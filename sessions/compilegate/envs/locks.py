@@ -6,18 +6,18 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ..support import commands
-from ..support.console import notice, redact
+from ..support.console import notice
 from ..support.errors import UsageError, require_version, unknown
-from ..support.files import digest, file_name, read_text, shown, write_text
+from ..support.files import digest, file_name, folder_digest, read_text, shown, write_text
+from ..support.secrets import redact
 from ..support.tables import read_toml
 from . import wheels
-from .installer import Installer
+from .installer import Installer, local_sources
 from .pins import PinSet, same_release
 
 FORMAT = 1
@@ -46,11 +46,13 @@ class Lock:
         return "\n".join([*head, *(f"# input: {each}" for each in self.inputs), *self.packages, ""])
 
     def fingerprint(self) -> list[str]:
-        """The packages, and the state of local wheels: a rebuilt one keeps its name."""
-        urls = (urlsplit(Requirement(each).url or "") for each in self.packages if "@" in each)
-        local = [Path(unquote(url.path)) for url in urls if url.scheme == "file"]
+        """The packages, and the state of local wheels and folders: an edit changes no name."""
         states = [
-            f"{each.stat().st_size} {each.stat().st_mtime_ns}" for each in local if each.exists()
+            folder_digest(path)
+            if path.is_dir()
+            else f"{path.stat().st_size} {path.stat().st_mtime_ns}"
+            for path in local_sources(self.packages).values()
+            if path.exists()
         ]
         return [*self.packages, *states]
 
@@ -138,7 +140,12 @@ def _inputs(needs: Needs) -> tuple[str, ...]:
     ]
     project = [f"project {_project_digest(needs.project)}"] if needs.project else []
     base = [f"base {digest(needs.base.packages)}"] if needs.base else []
-    return tuple(sorted(map(redact, {*_requested(needs), *built, *project, *base})))
+    return tuple(sorted(map(_public, {*_requested(needs), *built, *project, *base})))
+
+
+def _public(requirement: str) -> str:
+    name, at, url = requirement.partition("@")
+    return name + at + redact(url)
 
 
 def _project_digest(folder: Path) -> str:

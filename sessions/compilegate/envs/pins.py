@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from ..support.errors import UsageError, unknown
 from ..support.files import read_text, shown
-from ..support.tables import Row, read_toml
+from ..support.tables import Positive, Table, read_row, read_toml
 
 _COMMIT = re.compile(r"[0-9a-fA-F]{40}")
 _RELEASE = re.compile(r"(?:(?P<name>[A-Za-z0-9][\w.-]*)==)?(?P<version>[vV]?\d[\w.+!]*)", re.ASCII)
@@ -23,17 +23,27 @@ _GIT_URL = re.compile(
     r"@(?P<commit>[0-9a-fA-F]{40})(?:#subdirectory=(?P<subdirectory>\w[\w/-]*))?",
     re.ASCII,
 )
-_KEYS = (
-    "package",
-    "module",
-    "repository",
-    "subdirectory",
-    "checkout",
-    "follows_torch",
-    "every_suite",
-    "marker",
-)
 BUILD_FILE = "build.txt"
+
+
+@dataclass(frozen=True)
+class _PinsFile:
+    version: Positive = 1
+    pins: Table = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PinRow:
+    """The keys of a row of the pin table. docs/pins.md describes them."""
+
+    package: str = ""
+    module: str = ""
+    repository: str = ""
+    subdirectory: str = ""
+    checkout: bool = False
+    follows_torch: bool = False
+    every_suite: bool = False
+    marker: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,30 +104,21 @@ def pin_table(rows: Mapping[str, object], layers: Sequence[Path]) -> dict[str, P
     rows = dict(rows)
     for path in (layer / "pins.toml" for layer in layers[1:]):
         if path.exists():
-            table = Row(read_toml(path), shown(path), ("version", "pins"))
-            table.check_version(1)
-            rows.update(table.mapping("pins"))
-    return {name: _parse_row(name, Row(row, f"pin {name}", _KEYS)) for name, row in rows.items()}
+            rows.update(read_row(_PinsFile, read_toml(path), shown(path)).pins)
+    return {name: _pin(name, read_row(PinRow, row, f"pin {name}")) for name, row in rows.items()}
 
 
-def _parse_row(name: str, row: Row) -> Pin:
-    package, repository = row.text("package", name), row.text("repository")
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package) or repository.startswith("-"):
-        raise UsageError(f"{row.where}: `package` must be a name and `repository` a URL.")
+def _pin(name: str, row: PinRow) -> Pin:
+    package = row.package or name
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package) or row.repository.startswith("-"):
+        raise UsageError(f"pin {name}: `package` must be a name and `repository` a URL.")
     try:
-        marker = row.text("marker") and Marker(row.text("marker"))
+        marker = str(row.marker and Marker(row.marker)).replace('"', "'")
     except InvalidMarker:
-        raise UsageError(f"{row.where}: `marker` must be like sys_platform == 'linux'.") from None
+        raise UsageError(f"pin {name}: `marker` must be like sys_platform == 'linux'.") from None
+    module = row.module or package.replace("-", "_")
     return Pin(
-        name,
-        canonicalize_name(package),
-        row.text("module", package.replace("-", "_")),
-        repository,
-        row.text("subdirectory"),
-        row.flag("checkout"),
-        row.flag("follows_torch"),
-        row.flag("every_suite"),
-        str(marker).replace('"', "'"),
+        name, **vars(replace(row, package=canonicalize_name(package), module=module, marker=marker))
     )
 
 

@@ -12,9 +12,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ..support import commands
+from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import cache_directory, digest, locked
+from ..support.files import digest
 from ..support.tables import read_toml
 from . import git
 from .installer import Installer, create_virtualenv

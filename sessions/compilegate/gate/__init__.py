@@ -1,1 +1,1 @@
-"""Results, baselines and the verdict that follows from the two."""
+"""From outcomes and expectations to a verdict. Nothing here reads a file or a clock."""

@@ -1,107 +1,136 @@
-"""The rule for one model: its outcome against what was expected of it."""
+"""The gate: outcomes and expectations go in, and a verdict comes out."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Site, Status
 
-from .outcomes import Outcome
-from .scope import cause_signature
-from .verdict import Finding, Kind
+from .outcomes import Check, Outcome
+from .verdict import Finding, Kind, Verdict
+from .worse import better, signature, worse
 
-_LEAST_CAPTURED = 0.95
-_LOWER_IS_BETTER = ("graph_breaks", "fallbacks_to_eager", "recompiles")
 # Quarantine is for models that ran to their end, with numbers or counts that vary.
 _EXCUSABLE = (Status.PASS, Status.FAIL_ACCURACY, Status.EAGER_TWO_RUNS_DIFFER, Status.NO_SIGNAL)
+_MOST_CAUSES_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Context:
-    """What is known beyond the two CSV files, by model name."""
+class Expectations:
+    """All but ``rows`` are by model name.
 
-    records: Mapping[str, Record] = field(default_factory=dict)
-    known_breaks: Mapping[str, Collection[str]] = field(default_factory=dict)
+    ``targets`` are the findings of a timed run's targets, and ``unmatched`` describes each
+    expectation that can apply to nothing. Without ``counted``, no counts are expected.
+    """
+
+    rows: Mapping[Check, Outcome] = field(default_factory=dict)
     budgets: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    known_breaks: Mapping[str, Collection[str]] = field(default_factory=dict)
     quarantined: Mapping[str, str] = field(default_factory=dict)
+    targets: Mapping[str, Finding] = field(default_factory=dict)
+    unmatched: tuple[str, ...] = ()
+    counted: bool = True
+    require_baseline: bool = False
     may_be_partial: bool = False
+    strict: bool = False
 
 
-def break_signature(graph_break: Mapping[str, str]) -> str:
-    """Line numbers move with every release of a library; the line's text rarely does."""
-    return f"{cause_signature(graph_break['reason'])} @ {graph_break['code']}"
+def gate(
+    outcomes: Mapping[Check, Outcome], planned: Iterable[str], expected: Expectations
+) -> Verdict:
+    """A finding for each model that is planned or has an outcome, and each probe that needs one."""
+    checks = dict.fromkeys([*outcomes, *((name, "") for name in planned)])
+    findings = (judge(check, outcomes.get(check), expected) for check in checks)
+    return Verdict(
+        tuple(each for each in findings if not (each.probe and each.kind is Kind.PASSED)),
+        expected.strict,
+        expected.unmatched,
+    )
 
 
-def judge(name: str, actual: Outcome | None, expected: Outcome | None, context: Context) -> Finding:
+def judge(check: Check, actual: Outcome | None, expected: Expectations) -> Finding:
+    name, probe = check
     if actual is None:
         return Finding(name, Kind.FAILED, "MISSING_ACCURACY", "missing", ("it has no row",))
-    if actual.status is Status.PASS:
-        finding = _judge_pass(name, actual, expected, context)
+    row = expected.rows.get(check)
+    if actual.status is not Status.PASS:
+        kind, word, details = _judge_failure(actual, row, expected)
     else:
-        finding = _judge_failure(name, actual, expected, context)
-    reason = context.quarantined.get(name)
-    excusable = actual.status in _EXCUSABLE and finding.word == "FAIL"
-    if reason and excusable and finding.kind is Kind.FAILED:
-        details = (*finding.details, f"quarantined: {reason}")
-        return finding._replace(kind=Kind.QUARANTINED, word="FAIL_BUT_FLAKY", details=details)
-    return finding
+        kind, word, details = _judge_pass(name, actual, row, expected)
+    held = row or probe or "graph_breaks" in expected.budgets.get(name, ())
+    ungated = expected.counted and actual.status is Status.PASS and not held
+    if row and kind is Kind.KNOWN:
+        ungated = not row.causes or row.causes[0].kind == "sentence"
+    reason = expected.quarantined.get(name)
+    if reason and word == "FAIL" and actual.status in _EXCUSABLE:
+        kind, word = Kind.QUARANTINED, "FAIL_BUT_FLAKY"
+        details.append(f"quarantined: {reason}")
+    elif ungated and expected.require_baseline and kind is Kind.PASSED and not reason:
+        kind, word = Kind.FAILED, "MISSING_EXPECTED"
+        details.insert(0, "it has no baseline row, and one is required: record it with --accept")
+    elif kind is Kind.PASSED and (target := expected.targets.get(name)):
+        return replace(target, details=(*target.details, *actual.caveats))
+    details += actual.caveats
+    return Finding(name, kind, word, actual.status.value, tuple(details), probe, ungated)
 
 
 def _judge_failure(
-    name: str, actual: Outcome, expected: Outcome | None, context: Context
-) -> Finding:
-    status, cause = str(actual.status), (actual.cause,) if actual.cause else ()
-    if actual.status is Status.NOT_RUN and context.may_be_partial:
-        return Finding(name, Kind.NOT_RUN, "NOT_RUN", status, cause)
-    if expected is None or actual.status in (Status.NOT_RUN, Status.UNFINISHED):
-        return Finding(name, Kind.FAILED, "FAIL", status, cause)
-    if expected.status is not actual.status:
-        return Finding(name, Kind.FAILED, "FAIL", status, (*cause, f"expected {expected.status}"))
-    if (
-        expected.cause
-        and cause
-        and cause_signature(actual.cause) != cause_signature(expected.cause)
-    ):
-        other = f"the baseline's {status} has another cause: {expected.cause}"
-        return Finding(name, Kind.FAILED, "FAIL", status, (*cause, other))
-    return Finding(name, Kind.KNOWN, "XFAIL", status, cause)
+    actual: Outcome, row: Outcome | None, expected: Expectations
+) -> tuple[Kind, str, list[str]]:
+    causes = [str(cause) for cause in actual.causes[:_MOST_CAUSES_SHOWN]]
+    if more := actual.causes[_MOST_CAUSES_SHOWN:]:
+        causes.append(f"and {len(more)} more, which the JSON record lists")
+    if actual.status is Status.NOT_RUN and expected.may_be_partial:
+        return Kind.NOT_RUN, "NOT_RUN", causes
+    if row is None or actual.status in (Status.NOT_RUN, Status.UNFINISHED):
+        return Kind.FAILED, "FAIL", causes
+    if row.status is not actual.status:
+        return Kind.FAILED, "FAIL", [*causes, f"expected {row.status}"]
+    if reasons := worse(row, actual):
+        return Kind.FAILED, "FAIL", [*causes, *(f"against the baseline, {r}" for r in reasons)]
+    return Kind.KNOWN, "XFAIL", causes
 
 
-def _judge_pass(name: str, actual: Outcome, expected: Outcome | None, context: Context) -> Finding:
+def _judge_pass(
+    name: str, actual: Outcome, row: Outcome | None, expected: Expectations
+) -> tuple[Kind, str, list[str]]:
     if actual.unique_graphs == 0:
-        return Finding(name, Kind.FAILED, "EAGER_FAILED", "no_graph", ("no graph was captured",))
-    worse, better, budgets = [], [], context.budgets.get(name, {})
-    for metric, budget in budgets.items():
-        if (getattr(actual, metric) or 0) > budget:
-            worse.append(f"{metric} is {getattr(actual, metric)}, over its budget of {budget}")
-    if expected is not None and expected.status is not Status.PASS:
-        better.append(f"it passes, but the baseline says {expected.status}")
-    elif expected is not None and expected != actual:
-        for metric in _LOWER_IS_BETTER:
-            now, before = getattr(actual, metric), getattr(expected, metric)
-            if now is not None and before is not None and now != before:
-                (worse if now > before else better).append(f"{metric} went from {before} to {now}")
-        now, before = actual.calls_captured, expected.calls_captured
-        if now is not None and before is not None and now < _LEAST_CAPTURED * before:
-            worse.append(f"calls_captured fell from {before} to {now}")
-    if worse:
-        return Finding(name, Kind.FAILED, "FAIL", "pass", (*worse, *_new_breaks(name, context)))
-    if better:
-        return Finding(name, Kind.STALE, "IMPROVED", "pass", tuple(better))
-    unheld = (
-        f"{metric} is {getattr(actual, metric)}, and no baseline or budget holds it"
-        for metric in ("fallbacks_to_eager", "recompiles")
-        if expected is None and getattr(actual, metric) and metric not in budgets
-    )
-    return Finding(name, Kind.PASSED, "PASS", "pass", tuple(unheld))
-
-
-def _new_breaks(name: str, context: Context) -> list[str]:
-    record, known = context.records.get(name), context.known_breaks.get(name, ())
-    breaks = record.breaks if record else ()
-    new = [each for each in breaks if break_signature(each) not in known]
-    return [
-        f"{'new ' if new else ''}graph break at {each['place']}: {each['code']} ({each['reason']})"
-        for each in new or breaks
+        return Kind.FAILED, "EAGER_FAILED", ["no graph was captured"]
+    budgets = expected.budgets.get(name, {})
+    reasons = [
+        f"{metric} is {getattr(actual, metric)}, over its budget of {budget}"
+        for metric, budget in budgets.items()
+        if (getattr(actual, metric) or 0) > budget
     ]
+    if actual.recompile_limits_hit and (row or budgets):
+        reasons.append("dynamo stopped compiling it, so its counts no longer hold it")
+    if row is not None and row != actual:
+        reasons += worse(row, actual)
+        if not reasons and (improvements := better(row, actual)):
+            return Kind.STALE, "IMPROVED", improvements
+    if reasons:
+        return Kind.FAILED, "FAIL", [*reasons, *sites(actual, expected.known_breaks.get(name, ()))]
+    unheld = [
+        f"{metric} is {getattr(actual, metric)}, and no baseline or budget holds it"
+        for metric in (() if row else ("fallbacks_to_eager", "recompiles"))
+        if getattr(actual, metric) and metric not in budgets
+    ]
+    return Kind.PASSED, "PASS", [*unheld, *(_guards(actual) if unheld else ())]
+
+
+def break_signature(site: Site) -> str:
+    """Line numbers move with every release of a library; the line's text rarely does."""
+    return f"{signature(site.reason)} @ {site.code}"
+
+
+def sites(actual: Outcome, known_breaks: Collection[str]) -> Iterator[str]:
+    """The new graph breaks, or else all of them, and the guards that caused recompiles."""
+    new = [site for site in actual.breaks if break_signature(site) not in known_breaks]
+    for site in new or actual.breaks:
+        yield f"{'new ' if new else ''}graph break at {site.place}: {site.code} ({site.reason})"
+    yield from _guards(actual)
+
+
+def _guards(actual: Outcome) -> Iterator[str]:
+    return (f"recompile at {at.place}: {at.code} ({at.reason})" for at in actual.failed_guards)

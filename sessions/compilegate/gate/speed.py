@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Record, Status
 
 FEWEST_SAMPLES = 6  # the whole range of fewer holds the median less than 95% of the time
 

@@ -1,31 +1,19 @@
-"""Performance targets, which belong to the hardware that they were measured on, and their rules."""
+"""The rules for performance targets."""
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ..support.files import digest, file_name, locked, write_text
-from ..support.sheets import Sheet, as_csv, check_title, title
 from .speed import FEWEST_SAMPLES, median_interval
 from .verdict import Kind
 
-VERSION = 1
 MOST_ROUNDS = 4
 TARGET_WORDS = MappingProxyType(
     {Kind.FAILED: "REGRESSION", Kind.INCONCLUSIVE: "INCONCLUSIVE", Kind.STALE: "WIN"}
 )
-_COLUMNS = ("hardware", "run", "name", "metric", "target", "margin")
-
-
-class Key(NamedTuple):
-    hardware: str
-    run: str
-    name: str
-    metric: str
 
 
 class Target(NamedTuple):
@@ -35,39 +23,6 @@ class Target(NamedTuple):
 
 def default_margin(metric: str) -> float:
     return 0.05 if metric in ("speedup", "compression_ratio") else 0.015
-
-
-def targets_path(layer: Path, pin_set: str) -> Path:
-    return layer / file_name(pin_set) / "targets.csv"
-
-
-def read_targets(path: Path) -> dict[Key, Target]:
-    if not path.exists():
-        return {}
-    sheet, targets = Sheet(path, _COLUMNS), {}
-    check_title(sheet, "targets", VERSION)
-    for line, (*names, target, margin) in sheet.rows(_COLUMNS):
-        key = Key(*(each or "" for each in names))
-        value, allowed = sheet.number(line, "target", target), sheet.number(line, "margin", margin)
-        if key in targets or not (value and value > 0 and allowed is not None and 0 <= allowed < 1):
-            raise sheet.error(
-                line, "give each key once, with a target above 0 and a margin below 1"
-            )
-        targets[key] = Target(value, allowed)
-    return targets
-
-
-def update_targets(path: Path, values: Mapping[Key, float]) -> None:
-    with locked(f"targets-{digest(path.resolve())}", "another accept"):
-        targets = read_targets(path)
-        for key, value in values.items():
-            margin = targets[key].margin if key in targets else default_margin(key.metric)
-            targets[key] = Target(value, margin)
-        rows = [
-            [*key, f"{each.value:.12g}", f"{each.margin:g}"]
-            for key, each in sorted(targets.items())
-        ]
-        write_text(path, title("targets", VERSION) + as_csv([_COLUMNS, *rows]))
 
 
 def judge_speedup(rounds: Sequence[Sequence[float]], target: Target) -> tuple[Kind, str]:
@@ -87,9 +42,8 @@ def judge_speedup(rounds: Sequence[Sequence[float]], target: Target) -> tuple[Ki
     if low >= least:
         return Kind.PASSED, text
     slow = sum(statistics.median(each) < least for each in rounds)
-    return Kind.FAILED if high < least and slow >= max(
-        2, len(rounds) - 1
-    ) else Kind.INCONCLUSIVE, text
+    agreed = high < least and slow >= max(2, len(rounds) - 1)
+    return Kind.FAILED if agreed else Kind.INCONCLUSIVE, text
 
 
 def judge_exact(metric: str, value: float, target: Target) -> tuple[Kind, str]:

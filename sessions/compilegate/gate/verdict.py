@@ -5,25 +5,42 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
 
 
 class Kind(StrEnum):
-    PASSED = "passed"
-    STALE = "stale"
-    KNOWN = "known"
-    QUARANTINED = "quarantined"
-    NOT_RUN = "not run"
-    INCONCLUSIVE = "inconclusive"
+    """What to do about a finding, the most pressing first."""
+
     FAILED = "failed"
+    INFRASTRUCTURE = "infrastructure"  # this and the next are told from FAILED only by a report
+    ON_BASE = "on base"
+    INCONCLUSIVE = "inconclusive"
+    STALE = "stale"
+    QUARANTINED = "quarantined"
+    KNOWN = "known"
+    NOT_RUN = "not run"
+    PASSED = "passed"
 
 
-class Finding(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """``ungated`` says that nothing holds a passing model's counts, or a known failure's size."""
+
     name: str
     kind: Kind
     word: str
     status: str
     details: tuple[str, ...] = ()
+    probe: str = ""
+    ungated: bool = False
+
+    @property
+    def label(self) -> str:
+        """The status, unless that is ``pass`` and the trouble lies elsewhere."""
+        if self.status != "pass" or self.kind is Kind.PASSED:
+            return self.status
+        if self.word == "MISSING_EXPECTED":
+            return "ungated"
+        return {Kind.STALE: "improved", Kind.INCONCLUSIVE: "in doubt"}.get(self.kind, "regressed")
 
 
 @dataclass(frozen=True)
@@ -32,22 +49,33 @@ class Verdict:
 
     findings: tuple[Finding, ...]
     strict: bool = False
+    unmatched: tuple[str, ...] = ()
 
     def of_kind(self, kind: Kind) -> list[Finding]:
-        return [each for each in self.findings if each.kind is kind]
+        return [finding for finding in self.findings if finding.kind is kind]
+
+    @property
+    def planned(self) -> int:
+        return sum(not finding.probe for finding in self.findings)
 
     @property
     def compared(self) -> int:
         return sum(
-            each.status in ("pass", "fail_accuracy") and each.kind is not Kind.KNOWN
-            for each in self.findings
+            finding.status in ("pass", "fail_accuracy") and finding.kind is not Kind.KNOWN
+            for finding in self.findings
+            if not finding.probe
         )
 
     @property
+    def ungated(self) -> int:
+        return sum(finding.ungated and finding.status == "pass" for finding in self.findings)
+
+    @property
     def word(self) -> str:
-        kinds = Counter(each.kind for each in self.findings)
+        kinds = Counter(finding.kind for finding in self.findings)
         nothing_ran = kinds[Kind.NOT_RUN] == len(self.findings)
-        if kinds[Kind.FAILED] or nothing_ran or (self.strict and kinds[Kind.STALE]):
+        untidy = kinds[Kind.STALE] or self.unmatched
+        if kinds[Kind.FAILED] or nothing_ran or (self.strict and untidy):
             return "red"
         if kinds[Kind.INCONCLUSIVE]:
             return "inconclusive"

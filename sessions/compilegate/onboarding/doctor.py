@@ -16,10 +16,10 @@ from ..envs import git
 from ..envs.installer import Installer
 from ..envs.locks import lock_for
 from ..running import machine
-from ..running.setting import needs_of
+from ..running.workspace import needs_of
 from ..support import commands
+from ..support.cache import cache_directory
 from ..support.errors import UsageError
-from ..support.files import cache_directory
 
 _GIGABYTES_FOR_AN_ENV = 12  # a CUDA build of torch, and the installer's cache of it
 
@@ -32,10 +32,11 @@ class Check(NamedTuple):
 
 def examine(project: Project) -> Iterator[Check]:
     suites = [
-        project.suite(name) for name in sorted({each.suite for each in project.configs.values()})
+        project.suite(name)
+        for name in sorted({each.row.suite for each in project.configs.values()})
     ]
     yield _compiler()
-    for device in sorted({each.device for each in project.configs.values()} - {"cpu"}):
+    for device in sorted({each.options.device for each in project.configs.values()} - {"cpu"}):
         yield _device(device)
     yield _disk()
     for suite in suites:

@@ -20,8 +20,8 @@ _REGISTER = "import compilegate\n\ncompilegate.register()\n"
 def scaffold(root: Path) -> Iterator[str]:
     """Write what is missing, and say what happened to each file."""
     pyproject = root / "pyproject.toml"
-    own = own_table(pyproject)
-    configured = any(key in own for key in ("configs", "suites", "builtin_configs"))
+    own, _ = own_table(pyproject)
+    configured = bool(own.configs or own.suites) or own.builtin_configs is not None
     extended = "" if configured else _with_table(pyproject)
     workflow = (
         (_TEMPLATES / "workflow.yml").read_text().replace("COMPILEGATE_SOURCE", _own_source())
@@ -42,7 +42,7 @@ def scaffold(root: Path) -> Iterator[str]:
     if configured:
         yield "kept pyproject.toml"
     else:
-        write_text(pyproject.resolve(), extended)
+        write_text(pyproject, extended)
         yield "added [tool.compilegate] to pyproject.toml"
     if not re.search(r"\bcompilegate\b", read_text(root / "noxfile.py")):
         yield f"\nAdd this to noxfile.py:\n\n{_REGISTER}"

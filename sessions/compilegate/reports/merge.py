@@ -1,34 +1,24 @@
-"""Merging the results of all shards, and sorting what is not a pass by what to do about it."""
+"""Merging the results of all shards, and setting them against those of a base."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Record, Status
 
-from ..gate.results import Results
-from ..gate.scope import cause_signature
-from ..gate.speed import Speed
+from ..gate.outcomes import outcomes_of
+from ..gate.rules import break_signature, sites
 from ..gate.verdict import Finding, Kind
+from ..gate.worse import better, worse
+from ..store.results import Results
 from ..support.errors import UsageError
 from ..support.files import shown
+from .report import Cell, Report, column_of
 
-
-class Category(StrEnum):
-    NEW = "New failures"
-    INFRASTRUCTURE = "Infrastructure errors"
-    ON_BASE = "Already failing on the base"
-    INCONCLUSIVE = "Inconclusive"
-    STALE = "Stale baselines"
-    QUARANTINED = "Quarantined"
-    KNOWN = "Known failures"
-    NOT_RUN = "Not run"
-    PASSED = "Passed"
+_INFRASTRUCTURE = (Status.INFRA_ERROR, Status.UNFINISHED, "missing")
 
 
 class Shard(NamedTuple):
@@ -38,68 +28,6 @@ class Shard(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.config}-{self.number}" + (f" with {self.pins}" if self.pins else "")
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One model in one run of one config."""
-
-    column: str
-    finding: Finding
-    category: Category
-    record: Record | None
-    replay: str
-    log: str
-    blocking: bool
-
-    @property
-    def model(self) -> str:
-        return self.finding.name
-
-    @property
-    def speed(self) -> Speed | None:
-        return Speed.of(self.record) if self.record else None
-
-    @property
-    def cause(self) -> tuple[str, str]:
-        return _cause(self.finding)
-
-
-@dataclass(frozen=True)
-class Report:
-    cells: tuple[Cell, ...]
-    missing: tuple[str, ...]
-    notes: tuple[str, ...]
-
-    @property
-    def counts(self) -> Counter[Category]:
-        return Counter(each.category for each in self.cells)
-
-    @property
-    def word(self) -> str:
-        if self.missing or any(each.blocking for each in self.cells):
-            return "red"
-        words = {
-            Category.ON_BASE: "no new failures",
-            Category.INCONCLUSIVE: "inconclusive",
-            Category.NOT_RUN: "partial",
-        }
-        return next((word for category, word in words.items() if self.counts[category]), "green")
-
-    @property
-    def headline(self) -> str:
-        counts = [f"{name.lower()}: {self.counts[name]}" for name in Category if self.counts[name]]
-        missing = [f"missing: {len(self.missing)}"] if self.missing else []
-        return f"{self.word.upper()} ({', '.join([*missing, *counts])})"
-
-    def groups(self) -> Iterator[tuple[Category, list[list[Cell]]]]:
-        """Everything but the passes, with the cells that share a cause together."""
-        for category in (each for each in Category if each is not Category.PASSED):
-            causes: dict[tuple[str, str], list[Cell]] = {}
-            for cell in (each for each in self.cells if each.category is category):
-                causes.setdefault(cell.cause, []).append(cell)
-            if causes:
-                yield category, sorted(causes.values(), key=len, reverse=True)
 
 
 def merge(
@@ -112,43 +40,25 @@ def merge(
     """``narrowed`` says that the planned shards were meant to run only some of their models."""
     base = base or {}
     require_complete(base.values(), "a base")
-    before = {
-        (_column(run), each.name): each
-        for run in base.values()
-        for each in run.verdict().of_kind(Kind.FAILED)
-    }
-    cells: dict[tuple[str, str, int], Cell] = {}
-    origins: dict[str, object] = {}
-    for path, run in runs.items():
-        packages = {name: each for name, each in run.versions.items() if name != "python"}
-        origin = (run.scope, packages, run.place.shards)
-        if origins.setdefault(_column(run), origin) != origin:
+    for run in base.values():
+        if departure := _departure(run):
             raise UsageError(
-                f"{shown(path)} has other versions, settings or shards than the rest of "
-                f"{_column(run)}. It is from another run: leave it out, or run it again."
+                f"{column_of(run)} is partial, so it cannot serve as a base: {departure}. "
+                "Run it as its config has it."
             )
-        for finding in run.verdict().findings:
-            key = (_column(run), finding.name, run.place.shard)
-            if key in cells:
-                raise UsageError(
-                    f"{finding.name} is in {key[0]} twice. Leave out {shown(path)} or its twin."
-                )
-            cells[key] = _cell(path, run, finding, before.get(key[:2]))
+    before = {_identity(cell): cell for cell in _cells(base)}
+    cells = [_against(cell, before.get(_identity(cell))) for cell in _cells(runs)]
     whole = [run for run in runs.values() if narrowed or not (planned and run.place.narrowed)]
-    missing = tuple(_missing(whole, planned))
+    notes = list(_notes(list(runs.values())))
+    if base and (alone := {run.key for run in runs.values()} - {run.key for run in base.values()}):
+        notes.append(f"the base has no results for {', '.join(sorted(alone))}")
     return Report(
-        tuple(cells[key] for key in sorted(cells)), missing, tuple(_notes(list(runs.values())))
+        tuple(runs.values()),
+        tuple(sorted(cells, key=lambda cell: (cell.column, cell.model, cell.run.place.shard))),
+        tuple(_missing(whole, planned)),
+        tuple(notes),
+        partial=any(map(_departure, runs.values())),
     )
-
-
-def _notes(runs: Sequence[Results]) -> Iterator[str]:
-    configs: dict[str, set[str]] = {}
-    for run in runs:
-        for note in filter(
-            None, [run.place.adapted, "only selected models ran" * run.place.narrowed]
-        ):
-            configs.setdefault(note, set()).add(run.place.config or run.suite)
-    return (f"{', '.join(sorted(names))}: {note}" for note, names in sorted(configs.items()))
 
 
 def require_complete(runs: Iterable[Results], role: str) -> None:
@@ -156,66 +66,102 @@ def require_complete(runs: Iterable[Results], role: str) -> None:
         for record in run.models:
             if record.status in (Status.NOT_RUN, Status.UNFINISHED):
                 raise UsageError(
-                    f"{_column(run)} is partial, so it cannot serve as {role}: {record.name} is "
+                    f"{column_of(run)} is partial, so it cannot serve as {role}: {record.name} is "
                     f"{record.status} ({record.cause or 'interrupted'}). "
                     "Run it whole, or select other models."
                 )
 
 
-def _column(run: Results) -> str:
-    name = (
-        run.scope.mode
-        if run.name.startswith(f"{run.scope.mode}_") and run.place.config
-        else run.name
+def _identity(cell: Cell) -> tuple[str, str, str]:
+    return cell.run.key, cell.model, cell.finding.probe
+
+
+def _cells(runs: Mapping[Path, Results]) -> Iterator[Cell]:
+    origins: dict[str, object] = {}
+    seen = set()
+    for path, run in runs.items():
+        column, records = column_of(run), run.records
+        packages = {name: version for name, version in run.versions.items() if name != "python"}
+        origin = (run.scope, packages, run.place.shards, run.commit)
+        if origins.setdefault(run.key, origin) != origin:
+            raise UsageError(
+                f"{shown(path)} has another commit, or other versions, settings or shards than the "
+                f"rest of {column}. It is from another run: leave it out, or run it again."
+            )
+        nothing_ran = all(record.status is Status.NOT_RUN for record in run.models)
+        for finding in run.verdict().findings:
+            if nothing_ran or (finding.kind is Kind.FAILED and finding.status in _INFRASTRUCTURE):
+                finding = replace(finding, kind=Kind.INFRASTRUCTURE)
+            record = records.get(finding.name)
+            log = path.parent / record.log if record and record.log else None
+            cell = Cell(run, column, finding, record, log)
+            if (key := (*_identity(cell), run.place.shard)) in seen:
+                raise UsageError(
+                    f"{finding.name} is in {column} twice. Leave out {shown(path)} or its twin."
+                )
+            seen.add(key)
+            yield cell
+
+
+def _against(cell: Cell, base: Cell | None) -> Cell:
+    """The base excuses a failure that got no worse, and gates whatever nothing else does."""
+    if not (base and base.record and cell.record):
+        return cell
+    finding, check = cell.finding, (cell.model, cell.finding.probe)
+    was, now = (outcomes_of([record])[check] for record in (base.record, cell.record))
+    reasons = worse(was, now)
+    against = [f"against the base, {reason}" for reason in reasons]
+    if finding.kind is Kind.FAILED:
+        same = base.kind is Kind.FAILED and (base.finding.word, was.status) == (
+            finding.word,
+            now.status,
+        )
+        kind = Kind.ON_BASE if same and not reasons else Kind.FAILED
+        finding = replace(finding, kind=kind, details=(*finding.details, *against))
+    elif finding.kind is not Kind.QUARANTINED and _is_unheld(cell):
+        finding = replace(finding, ungated=False)
+        if reasons and was.status is now.status:
+            found = sites(now, list(map(break_signature, was.breaks)))
+            details = (*against, *found, *map(str, now.causes[:1]), *now.caveats)
+            finding = Finding(
+                cell.model, Kind.FAILED, "FAIL", finding.status, details, finding.probe
+            )
+    fixed = was.status is not Status.PASS and now.status is Status.PASS
+    gains = [f"it was {was.status}, and passes"] if fixed else better(was, now)
+    slower = () if finding.probe else _slower_to_compile(base.record, cell.record)
+    return replace(cell, finding=finding, changes=(*reasons, *gains, *slower))
+
+
+def _is_unheld(cell: Cell) -> bool:
+    run = cell.run
+    targeted = any(
+        each.name == cell.model and each.kind is not Kind.INCONCLUSIVE for each in run.targets
     )
-    if run.place.variant:
-        name = f"{run.place.variant} {run.scope.mode} {run.task}"
-    config = run.place.config or f"{run.scope.backend} on {run.scope.device}"
-    return " ".join(filter(None, [config, name, Path(run.place.pins).name]))
+    return cell.finding.ungated or (run.task in ("performance", "compile_cost") and not targeted)
 
 
-def _cause(finding: Finding) -> tuple[str, str]:
-    return finding.status, cause_signature(finding.details[0]) if finding.details else ""
+def _slower_to_compile(before: Record, after: Record) -> Iterator[str]:
+    """Wall time is too noisy to fail on, so it is only shown, and only once it has doubled."""
+    was, now = (record.timings.get("compile", 0.0) for record in (before, after))
+    if was and now > max(2 * was, was + 2):
+        yield f"compiling got slower: {was:.1f} s, then {now:.1f} s"
 
 
-def _cell(path: Path, run: Results, finding: Finding, on_base: Finding | None) -> Cell:
-    category = {
-        Kind.FAILED: Category.NEW,
-        Kind.INCONCLUSIVE: Category.INCONCLUSIVE,
-        Kind.STALE: Category.STALE,
-        Kind.QUARANTINED: Category.QUARANTINED,
-        Kind.KNOWN: Category.KNOWN,
-        Kind.NOT_RUN: Category.NOT_RUN,
-        Kind.PASSED: Category.PASSED,
-    }[finding.kind]
-    if category is Category.NEW and finding.status in (
-        Status.INFRA_ERROR,
-        Status.UNFINISHED,
-        "missing",
-    ):
-        category = Category.INFRASTRUCTURE
-    elif category is Category.NEW and on_base and _same_failure(finding, on_base):
-        category = Category.ON_BASE
-    doubtful = run.strict and category in (Category.STALE, Category.INCONCLUSIVE)
-    if category is Category.NOT_RUN and all(each.status is Status.NOT_RUN for each in run.models):
-        category = Category.INFRASTRUCTURE
-    record = run.records.get(finding.name)
-    return Cell(
-        _column(run),
-        finding,
-        category,
-        record,
-        run.replay(finding.name),
-        shown(path.parent / record.log) if record and record.log else "",
-        blocking=doubtful or category in (Category.NEW, Category.INFRASTRUCTURE),
+def _departure(run: Results) -> str:
+    """How a run departed from its config, if it did."""
+    place = run.place
+    overrides = f"overridden by {', '.join(place.overrides)}" if place.overrides else ""
+    return "; ".join(
+        filter(None, [place.adapted, "only selected models ran" * place.narrowed, overrides])
     )
 
 
-def _same_failure(now: Finding, before: Finding) -> bool:
-    """One more graph break than the base has is a new failure, so counts are compared whole."""
-    if now.status == "pass" and now.word == "FAIL":
-        return now.details == before.details
-    return _cause(now) == _cause(before)
+def _notes(runs: Sequence[Results]) -> Iterator[str]:
+    configs: dict[str, set[str]] = {}
+    for run in runs:
+        for note in filter(None, [_departure(run), *run.unmatched]):
+            configs.setdefault(note, set()).add(run.place.config or run.suite)
+    return (f"{', '.join(sorted(names))}: {note}" for note, names in sorted(configs.items()))
 
 
 def _missing(runs: list[Results], planned: Sequence[Shard]) -> Iterator[str]:
@@ -227,7 +173,8 @@ def _missing(runs: list[Results], planned: Sequence[Shard]) -> Iterator[str]:
         name = place.config or f"{run.suite} {run.scope}"
         found.setdefault(Shard(name, place.shard, place.pins), []).append(run)
         if not (planned or place.narrowed):
-            wanted.update(Shard(name, each, place.pins) for each in range(1, place.shards + 1))
+            numbers, sets = range(1, place.shards + 1), place.pin_sets or [place.pins]
+            wanted.update(Shard(name, number, pins) for number in numbers for pins in sets)
     for shard in sorted(wanted):
         if shard not in found and (shard.pins or not any(each[:2] == shard[:2] for each in found)):
             yield str(shard)

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..catalog.options import Options
 from ..catalog.project import Project
-from ..gate import summary
-from ..gate.accept import accept
-from ..gate.check import check_csv
-from ..gate.results import Results, write_results
+from ..options.table import Options
+from ..store.accept import accept
+from ..store.results import Results, write_results
 from ..support.console import say
 from ..support.files import shown
-from .bench import baseline_layers
+from . import summary
+from .gating import gate_run, layers_of
 
 
-def conclude(project: Project, results: Mapping[Path, Results], options: Options) -> int:
-    """Print the verdict, and give the exit status."""
-    accuracy = any(run.task == "accuracy" for run in results.values())
-    if accuracy and (options.accept or options.accept_failures):
-        results = dict(_accepted(project, results, options))
+def conclude(
+    project: Project, results: Mapping[Path, Results], user: Options, lost: Sequence[str] = ()
+) -> int:
+    """Print the verdict, and give the exit status. ``lost`` are pin sets that did not run."""
+    if user.accepting:
+        results = {**results, **_accepted(project, results, user)}
     several = len({run.place.pins for run in results.values()}) > 1
     verdicts = {
         f"{run.name} ({run.place.pins})" if several else run.name: run.verdict()
@@ -31,24 +30,26 @@ def conclude(project: Project, results: Mapping[Path, Results], options: Options
     for csv, run in results.items():
         for line in summary.details(run.verdict(), {csv: run}):
             say(line)
-    say(f"\n{summary.totals(verdicts)}\n")
-    folder = os.path.commonpath([csv.absolute().parent for csv in results])
-    say(f"Results are in {shown(Path(folder))}")
-    adapted = next((f" ({run.place.adapted})" for run in results.values() if run.place.adapted), "")
-    say(summary.conclusion(verdicts) + adapted)
-    return max(each.exit_code for each in verdicts.values())
+    if results:
+        folder = os.path.commonpath([csv.absolute().parent for csv in results])
+        say(f"\n{summary.totals(verdicts)}\n\nResults are in {shown(Path(folder))}")
+    places = [run.place for run in results.values()]
+    overrides = dict.fromkeys(override for place in places for override in place.overrides)
+    remark = next((place.adapted for place in places if place.adapted), "")
+    if overrides and not remark:
+        remark = f"not the whole config: {', '.join(overrides)}"
+    say(summary.conclusion(verdicts, remark, lost))
+    return max([int(bool(lost)), *(verdict.exit_code for verdict in verdicts.values())])
 
 
 def _accepted(
-    project: Project, results: Mapping[Path, Results], options: Options
-) -> Iterator[tuple[Path, Results]]:
-    layers = baseline_layers(project, options.baselines)
-    acceptance = accept(list(results.values()), layers, allow_failures=options.accept_failures)
-    say(acceptance.report("--accept-failures"))
-    for csv, run in results.items():
-        if run.task == "accuracy":
-            run = replace(
-                run, findings=check_csv(csv, baselines=layers, strict=run.strict).findings
-            )
-            write_results(csv, run)
-        yield csv, run
+    project: Project, results: Mapping[Path, Results], user: Options
+) -> dict[Path, Results]:
+    runs = {csv: run for csv, run in results.items() if run.task == "accuracy"}
+    if runs:
+        layers = layers_of(project, next(iter(runs.values())))
+        say(accept(list(runs.values()), layers, allow_failures=user.accept_failures).report())
+    for csv, run in runs.items():
+        runs[csv] = gate_run(project, run)
+        write_results(csv, runs[csv])
+    return runs

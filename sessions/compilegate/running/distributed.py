@@ -7,55 +7,42 @@ import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from compilegate_runner.protocol import BOOT, Record, Status
+from compilegate_runner.protocol import BOOT
+from compilegate_runner.records import Record, Status, how_it_ended
 
-from ..catalog.plan import PlannedRun
-from ..catalog.project import Project
-from ..gate.results import Place, Results
+from ..options.table import Options
 from ..support import commands
 from ..support.errors import UsageError
 from ..support.files import read_json
-from . import launcher, machine
-from .bench import blank_results, gate
+from . import machine
+from .execution import Execution
 from .recorder import Recorder
-from .setting import Setting
 
 _RANKS = 2
+_TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
 
 
-def run_distributed(
-    project: Project, planned: PlannedRun, setting: Setting, csv: Path, place: Place
-) -> Results:
-    options = replace(planned.options, mode="training", threads=1, disable_cudagraphs=True)
-    planned, settings = replace(planned, options=options), options.settings()
-    if settings.device != "cpu" and machine.count(settings.device, setting.env) < _RANKS:
-        raise UsageError(
-            f"DDP needs {_RANKS} {settings.device} devices. Pass --device cpu for gloo."
-        )
-    environ = launcher.worker_environ(setting.env, settings, planned.run.env)
-    ranks = tuple(Record(f"ddp_rank_{rank}", Status.UNFINISHED) for rank in range(_RANKS))
-    recorder = Recorder(csv, replace(blank_results(planned, setting, place, environ), models=ranks))
+def run_distributed(run: Execution) -> Recorder:
+    run = run.but(Options(mode="training", threads=1, disable_cudagraphs=True))
+    device, env, timeout = run.options.device, run.workspace.env, run.options.timeout
+    if device != "cpu" and machine.count(device, env) < _RANKS:
+        raise UsageError(f"DDP needs {_RANKS} {device} devices. Pass --device cpu for gloo.")
+    recorder = run.recorder([f"ddp_rank_{rank}" for rank in range(_RANKS)])
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log.txt")
-        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        work = [
-            f"--nproc-per-node={_RANKS}",
-            str(BOOT),
-            "distributed",
-            json.dumps(asdict(settings)),
-            scratch,
-        ]
-        done = commands.capture(
-            [setting.env.python, *torchrun, *work],
-            env={**environ, "TORCHINDUCTOR_CACHE_DIR": scratch},
-            timeout=options.timeout,
+        work = [str(BOOT), "distributed", json.dumps(asdict(run.settings)), scratch]
+        code = commands.logged(
+            [env.python, *_TORCHRUN, f"--nproc-per-node={_RANKS}", *work],
+            log,
+            env={**run.environ, "TORCHINDUCTOR_CACHE_DIR": scratch},
+            timeout=timeout,
         )
-        log.write_text(done.stdout + done.stderr)
-        for rank in ranks:
-            record = replace(
-                rank, status=Status.CRASHED, cause=f"torchrun exited with status {done.returncode}"
-            )
-            if not done.returncode and (path := Path(scratch, f"{rank.name}.json")).exists():
+        for rank in recorder.results.models:
+            if code is None:
+                record = rank.failing(Status.TIMEOUT, f"no result within {timeout} s", "process")
+            elif not code and (path := Path(scratch, f"{rank.name}.json")).exists():
                 record = Record.from_json(read_json(path))
+            else:
+                record = rank.failing(Status.CRASHED, f"torchrun {how_it_ended(code)}", "process")
             recorder.add(replace(record, log=str(log)))
-    return gate(project, planned, recorder)
+    return recorder

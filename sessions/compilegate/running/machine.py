@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -17,7 +18,7 @@ from compilegate_runner.protocol import BOOT
 from ..envs.environments import Environment
 from ..support import commands
 from ..support.errors import UsageError
-from ..support.files import digest
+from ..support.files import digest, file_digest
 
 _CPU_FLAGS = MappingProxyType({"avx2": "avx2", "avx512": "avx512bw"})
 
@@ -35,6 +36,14 @@ def compiler_command() -> str:
 
 def compiler() -> str:
     return _output(compiler_command(), "--version").partition("\n")[0]
+
+
+def compiler_digest(variables: Mapping[str, str]) -> str:
+    """Of the programs themselves: an edited wrapper keeps its name and its version."""
+    named = [variables.get("CXX") or compiler_command(), variables.get("CC") or "gcc"]
+    words = [word for command in named for word in (command, *command.split())]
+    found = filter(None, (shutil.which(word, path=variables.get("PATH")) for word in words))
+    return digest(named, [file_digest(Path(program)) for program in dict.fromkeys(found)])
 
 
 def _cpuinfo() -> dict[str, str]:

@@ -10,7 +10,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from compilegate_runner.protocol import BOOT, PytestJob, Record, Status, how_it_ended
+from compilegate_runner.protocol import BOOT, PytestJob
+from compilegate_runner.records import Cause, Record, Status, how_it_ended
 
 from ..support import commands
 
@@ -25,7 +26,7 @@ def run_file(
     command = [str(python), str(BOOT), "pytest", json.dumps(asdict(job))]
     started, crashes, trouble = time.monotonic(), {}, ""
     while True:
-        code = commands.logged(command, log, cwd=folder, env=environ)
+        code = commands.logged(command, log, cwd=folder, env=environ) or 0
         events = job.events()
         last = events[-1] if events else {}
         if "status" in last and not code:
@@ -72,7 +73,9 @@ def _record(
         status, cause = Status.PASS, ""
     tally = ", ".join(f"{count} {outcome}" for outcome, count in sorted(ran.items()))
     notes = (tally or "no test ran", *(f"{each}: {failures[each]}" for each in list(failures)[:5]))
-    return Record(name, status, cause, measurements={**found, **ran}, notes=notes), first
+    tests = Cause(cause, "tests", measure="tests", error=len(failures), tests=tuple(failures))
+    causes = (tests if failures and not collecting else Cause(cause),) if cause else ()
+    return Record(name, status, causes, measurements={**found, **ran}, notes=notes), first
 
 
 def _named(failures: Mapping[str, str]) -> str:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from compilegate_runner.protocol import Record
+from compilegate_runner.processes import logs
+from compilegate_runner.records import Record, Site
 
-from ..gate.results import Results, sidecar, write_results
 from ..gate.speed import Speed
-from ..support.console import notice, one_line, redact
+from ..store.results import Results, sidecar, write_results
+from ..support.console import notice, one_line
 from ..support.files import file_name, write_text
+from ..support.secrets import redact
 from ..support.sheets import as_csv
-
-_LOG_BYTES = 1_000_000
 
 
 def discard(csv: Path) -> None:
@@ -31,7 +33,10 @@ def _breaks_file(csv: Path) -> Path:
 
 
 class Recorder:
-    def __init__(self, csv: Path, results: Results, *, verbose: bool = False) -> None:
+    def __init__(
+        self, csv: Path, results: Results, declared: Mapping[str, str], *, verbose: bool
+    ) -> None:
+        self._variables = {**os.environ, **declared}
         self.csv = csv
         self.results = results
         self._verbose = verbose
@@ -46,34 +51,46 @@ class Recorder:
     def add(self, *records: Record) -> None:
         known = self.results.records
         for record in records:
-            log = self.keep_log(record.name, Path(record.log)) if record.log else ""
-            known[record.name] = replace(record, origin=known[record.name].origin, log=log)
+            known[record.name] = replace(self.kept(record), origin=known[record.name].origin)
         self.update(models=tuple(known.values()))
         for record in records:
             self._done.add(record.name)
             progress = f"[{len(self._done)}/{len(known)}]"
             notice(f"{progress} {one_line(record.name)}: {record.status}{self._aside(record)}")
 
-    def keep_log(self, name: str, source: Path) -> str:
-        """Copy a worker's log, less its secrets, and give its path from the CSV's folder."""
-        relative = f"{self.csv.stem}_logs/{file_name(name)}.log"
-        with source.open("rb") as file:
-            cut = file.seek(max(0, source.stat().st_size - _LOG_BYTES))
-            text = file.read().decode(errors="replace")
-        # The first line of a tail is dropped: half a secret would not be recognised.
-        write_text(self.csv.parent / relative, redact(text.partition("\n")[2] if cut else text))
-        return relative
+    def kept(self, record: Record) -> Record:
+        """A record as it is stored: no secret in its free text, and its log, if any, beside it."""
+        output = logs.tail(Path(record.log)).decode(errors="replace") if record.log else ""
+        log = f"{self.csv.stem}_logs/{file_name(record.name)}.log" if output.strip() else ""
+        if log:
+            write_text(self.csv.parent / log, self._redact(output))
+        return replace(self._redacted(record), log=log)
+
+    def _redact(self, text: str) -> str:
+        return redact(text, self._variables)
+
+    def _redacted(self, record: Record) -> Record:
+        def clean(sites: tuple[Site, ...]) -> tuple[Site, ...]:
+            return tuple(Site(self._redact(s.reason), s.place, self._redact(s.code)) for s in sites)
+
+        return replace(
+            record,
+            causes=tuple(replace(cause, text=self._redact(cause.text)) for cause in record.causes),
+            notes=tuple(map(self._redact, record.notes)),
+            caveats=tuple(map(self._redact, record.caveats)),
+            breaks=clean(record.breaks),
+            failed_guards=clean(record.failed_guards),
+            probes=tuple(map(self._redacted, record.probes)),
+        )
 
     def write_breaks(self) -> None:
         rows = [
-            [record.name, each["reason"], f"{each['place']}: {each['code']}"]
+            [record.name, site.reason, f"{site.place}: {site.code}"]
             for record in self.results.models
-            for each in record.breaks
+            for site in record.breaks
         ]
         if rows:
-            write_text(
-                _breaks_file(self.csv), redact(as_csv([["model", "reason", "user_stack"], *rows]))
-            )
+            write_text(_breaks_file(self.csv), as_csv([["model", "reason", "user_stack"], *rows]))
 
     def _aside(self, record: Record) -> str:
         parts = []

@@ -2,89 +2,66 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from compilegate_runner.protocol import BOOT, Model, Record, Settings, Status
+from compilegate_runner.protocol import BOOT, Model
+from compilegate_runner.records import Record, Status
 
+from ..options.derived import reuse_key
+from ..store.scopes import BACKENDS
+from ..support.cache import cache_directory
 from ..support.errors import UsageError
-from ..support.files import cache_directory, digest, read_json, write_json
+from ..support.files import digest, folder_digest, read_json, write_json
+from . import machine
+from .execution import Execution
 
-_TORCH_BACKENDS = ("eager", "aot_eager", "inductor", "export", "aot_inductor")
-# A variable counts if its first word starts with one of these.
+# A variable counts if its name starts with one of these.
 _RELEVANT = (
-    *(
-        "TORCH",
-        "PYTORCH",
-        "ATEN",
-        "AOT",
-        "INDUCTOR",
-        "DYNAMO",
-        "TRITON",
-        "TRANSFORMERS",
-        "TIMM",
-        "HF",
-    ),
-    *(
-        "CUDA",
-        "CUBLAS",
-        "CUDNN",
-        "NVIDIA",
-        "HIP",
-        "ROCM",
-        "OMP",
-        "GOMP",
-        "KMP",
-        "MKL",
-        "ONEDNN",
-        "DNNL",
-    ),
-    *(
-        "OPENBLAS",
-        "FBGEMM",
-        "MALLOC",
-        "LD",
-        "DYLD",
-        "CC",
-        "CXX",
-        "CFLAGS",
-        "CPATH",
-        "CPLUS",
-        "PYTHON",
-        "USE",
-    ),
+    *("TORCH", "PYTORCH", "ATEN", "AOT", "INDUCTOR", "DYNAMO", "TRITON", "TRANSFORMERS", "TIMM"),
+    *("HF", "CUDA", "CUBLAS", "CUDNN", "NVIDIA", "HIP", "ROCM", "OMP", "GOMP", "KMP", "MKL"),
+    *("ONEDNN", "DNNL", "OPENBLAS", "FBGEMM", "MALLOC", "LD", "DYLD", "CC", "CXX", "CFLAGS"),
+    *("CPATH", "CPLUS", "PYTHON", "USE"),
 )
 
 
-class Store:
-    """Without ``enabled``, it neither finds nor keeps anything."""
+class Passes:
+    """Where something that the fingerprint cannot see may matter, nothing is found or kept."""
 
     def __init__(
         self,
-        enabled: bool,
-        env_key: str,
-        settings: Settings,
-        environ: Mapping[str, str],
-        machine: Mapping[str, Any],
-        extra: object,
+        run: Execution,
+        variables: Mapping[str, str],
+        hardware: Mapping[str, Any],
+        checkout: str,
     ) -> None:
-        knowable = settings.backend in _TORCH_BACKENDS and not settings.pretrained
-        known_device = settings.device == "cpu" or bool(machine["gpus"])
-        self._enabled = (
-            enabled and bool(env_key) and settings.task == "accuracy" and knowable and known_device
+        options, workspace = run.options, run.workspace
+        self._enabled = all(
+            [
+                not options.is_strict if options.cache is None else options.cache,
+                options.task == "accuracy" and not options.warm_start_latency,
+                options.backend in BACKENDS and not options.pretrained,
+                workspace.env.key and not workspace.needs.project,
+                options.device == "cpu" or hardware["gpus"],
+            ]
         )
-        variables = {name: value for name, value in environ.items() if name.startswith(_RELEVANT)}
         self._fingerprint = digest(
-            env_key, _runner_digest(), asdict(settings), variables, machine, extra
+            workspace.env.key,
+            folder_digest(BOOT.parent),
+            reuse_key(options),
+            {name: value for name, value in variables.items() if name.startswith(_RELEVANT)},
+            machine.compiler_digest(variables),
+            (run.planned.run.env, hardware, checkout),
         )
 
     def _path(self, model: Model) -> Path | None:
         # A hub name or folder can change under us, and so can the user's own code.
         outside = model.origin == "user" or model.loss or "/" in model.target
+        outside = outside or (model.source == "transformers" and not model.target[:1].isupper())
+        outside = outside or (model.source != "checkout" and Path(model.target).is_dir())
         if outside or not self._enabled:
             return None
         row = asdict(replace(model, seconds=0.0, gigabytes=0.0))
@@ -101,8 +78,3 @@ class Store:
     def keep(self, model: Model, record: Record) -> None:
         if record.status is Status.PASS and (path := self._path(model)):
             write_json(path, asdict(record))
-
-
-def _runner_digest() -> str:
-    sources = sorted(BOOT.parent.rglob("*.py"))
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()

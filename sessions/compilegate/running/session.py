@@ -1,162 +1,154 @@
-"""A session: plan, adapt to this machine or refuse to, run and gate."""
+"""A session, as a row of stages: claim a folder, plan, adapt, prepare, measure and gate."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from compilegate_runner.protocol import Record, Status
 
 from ..catalog.configs import Config
-from ..catalog.flags import is_narrowed, replayable, spell
-from ..catalog.plan import Plan, PlannedRun, make_plan
+from ..catalog.plan import Plan, PlannedRun, make_plan, pin_sets, with_dashboard_tag
 from ..catalog.project import Project
-from ..gate.results import Place, Results
-from ..support.console import notice, one_line
+from ..catalog.selection import EmptySelection
+from ..options.declaring import Role
+from ..options.derived import SCOPE_WORDS, spell
+from ..options.table import Options
+from ..store.results import Place, Results
+from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import digest, file_name, locked, shown
+from ..support.files import file_name, shown
 from . import machine
-from .bench import blank_results, gate, run_bench
-from .cachebench import run_cachebench
-from .distributed import run_distributed
-from .folders import clear_session, require_baselines, results_folder
-from .recorder import Recorder, discard
-from .setting import Setting, prepare
-from .targets import run_against_targets
-from .unit_tests import run_tests
+from .execution import Execution
+from .folders import claimed, session_folder
+from .gating import require_baselines
+from .recorder import discard
+from .tools import carry_out, heed_batch_sizes
+from .workspace import Workspace, prepare
 
 
-def run_session(
-    project: Project,
-    config: Config,
-    shard: int,
-    given: Mapping[str, Any],
-    folder: Path | None = None,
-) -> dict[Path, Results]:
-    """``folder`` takes the results as it is. By default, each session has its own."""
-    if "output" in given:
-        raise UsageError(
-            "a session names its own files. Use --output-directory instead of --output."
+@dataclass
+class Session:
+    """One shard of a config. ``lost`` names each pin set that could not run to its end."""
+
+    project: Project
+    config: Config
+    shard: int
+    user: Options
+    lost: list[str] = field(default_factory=list)
+
+    def run(self, folder: Path | None = None) -> dict[Path, Results]:
+        """``folder`` takes the results as it is. By default, each session has its own."""
+        if self.user.output:
+            raise UsageError(
+                "a session names its own files. Use --output-directory instead of --output."
+            )
+        name = self.config.session(self.shard)
+        require_baselines(self.user, self.config.options.baselines)
+        folder = folder or session_folder(self.project, name, self.user)
+        with claimed(folder, name):
+            if not self._pin_sets():
+                return dict(self._stages(self.user, folder))
+            results: dict[Path, Results] = {}
+            for pins, user in self._pin_sets().items():
+                try:
+                    results.update(self._stages(user, folder / file_name(pins)))
+                except EmptySelection:
+                    raise
+                except UsageError as error:
+                    notice(f"error with {pins}: {error}")
+                    self.lost.append(pins)
+            return results
+
+    def install(self) -> None:
+        for user in self._pin_sets().values() or [self.user]:
+            for planned in self._plan(user).runs:
+                with prepare(self.project, planned.suite, planned.options, planned.requirements):
+                    pass
+
+    def _pin_sets(self) -> dict[str, Options]:
+        chosen = () if self.user.chose("pins", "python") else self.config.row.pin_sets
+        return {each: self.user | Options(pins=shown(self.project.root / each)) for each in chosen}
+
+    def _stages(self, user: Options, folder: Path) -> Iterator[tuple[Path, Results]]:
+        with ExitStack() as stack:
+            workspaces: dict[str, Workspace] = {}
+
+            def workspace(planned: PlannedRun) -> Workspace:
+                if planned.suite.name not in workspaces:
+                    ready = prepare(
+                        self.project, planned.suite, planned.options, planned.requirements
+                    )
+                    workspaces[planned.suite.name] = stack.enter_context(ready)
+                return workspaces[planned.suite.name]
+
+            plan, adapted = self._plan(user), ""
+            device = plan.runs[0].options.device
+            if not (machine.may_have(device) and machine.has(device, workspace(plan.runs[0]).env)):
+                adapted = _adapt_to_cpu(plan, user)
+                user |= Options(device="cpu")
+                plan = self._plan(user)
+            _clear_the_way(plan, folder)
+            for planned in plan.runs:
+                csv, place = folder / planned.csv_name, self._place(plan, planned, user, adapted)
+                yield (
+                    csv,
+                    carry_out(Execution(self.project, planned, workspace(planned), csv, place)),
+                )
+
+    def _plan(self, user: Options) -> Plan:
+        return make_plan(self.project, self.config, self.shard, user)
+
+    def _place(self, plan: Plan, planned: PlannedRun, user: Options, adapted: str) -> Place:
+        config, pins = plan.config, self.project.relative(planned.options.pins)
+        replayed = with_dashboard_tag(config, user).having(Role.REPLAYED)
+        if config.kind == "accuracy":
+            replayed |= Options(mode=planned.options.mode)
+        else:
+            replayed |= Options(run=(planned.name,))
+        # With another shard count this shard may be no session, and any shard can replay a model.
+        session = config.session(min(self.shard, self.project.configs[config.name].shards))
+        sets = pin_sets(self.project, config)
+        return Place(
+            config.name,
+            self.shard,
+            config.shards,
+            tuple(each.name for each in plan.runs),
+            pins,
+            ("nox", "-s", session, "--", *spell(replayed)),
+            adapted,
+            narrowed=user.narrowed,
+            variant=planned.run.variant,
+            pin_sets=sets if pins in sets else (),
+            overrides=(*plan.overrides, *_ambient_overrides(planned)),
         )
-    require_baselines(given, config.baselines)
-    if folder is None:
-        parent = results_folder(project, given)
-        if is_narrowed(given) and "output_directory" not in given:
-            parent = parent.with_name("selected")  # a replay must not replace the shard's results
-        folder = parent / config.session(shard)
-    clear_session(folder, config.session(shard))
-    if "pins" in given or "python" in given or not config.pin_sets:
-        return _run_once(project, config, shard, given, folder)
-    results = {}
-    for pins in config.pin_sets:
-        chosen = {**given, "pins": shown(project.root / pins)}
-        results.update(_run_once(project, config, shard, chosen, folder / file_name(pins)))
-    return results
 
 
-def install(project: Project, config: Config, shard: int, given: Mapping[str, Any]) -> None:
-    for pins in (
-        [given["pins"]]
-        if "pins" in given
-        else [str(project.root / each) for each in config.pin_sets] or [""]
-    ):
-        for planned in make_plan(project, config, shard, given).runs:
-            with prepare(project, planned.suite, replace(planned.options, pins=pins)):
-                pass
+def _clear_the_way(plan: Plan, folder: Path) -> None:
+    for text in plan.notices:
+        notice(text)
+    heed_batch_sizes(plan.runs[0])
+    for planned in plan.runs:
+        discard(folder / planned.csv_name)
+        (folder / planned.run.output).unlink(missing_ok=True)
 
 
-def _run_once(
-    project: Project, config: Config, shard: int, given: Mapping[str, Any], folder: Path
-) -> dict[Path, Results]:
-    plan = make_plan(project, config, shard, given)
-    with ExitStack() as stack:
-        settings: dict[str, Setting] = {}
-
-        def setting_for(planned: PlannedRun) -> Setting:
-            if planned.suite.name not in settings:
-                ready = prepare(project, planned.suite, planned.options)
-                settings[planned.suite.name] = stack.enter_context(ready)
-            return settings[planned.suite.name]
-
-        stack.enter_context(locked(f"out-{digest(folder.resolve())}", f"another run in {folder}"))
-        first, adapted = plan.runs[0], ""
-        device = first.options.device
-        if not (machine.may_have(device) and machine.has(device, setting_for(first).env)):
-            adapted = _adapt_to_cpu(plan, given)
-            plan = make_plan(project, config, shard, {**given, "device": "cpu"})
-        for each in plan.notices:
-            notice(each)
-        for planned in plan.runs:
-            discard(folder / planned.csv_name)
-            (folder / planned.run.output).unlink(missing_ok=True)
-        results = {}
-        for planned in plan.runs:
-            csv = folder / planned.csv_name
-            place = _place(project, plan, planned, given, adapted)
-            results[csv] = _run_tool(project, planned, setting_for(planned), csv, place)
-    return results
-
-
-def _run_tool(
-    project: Project, planned: PlannedRun, setting: Setting, csv: Path, place: Place
-) -> Results:
-    tools = {
-        "bench": run_against_targets if planned.run.gate else run_bench,
-        "cachebench": run_cachebench,
-        "tests": run_tests,
-        "distributed": run_distributed,
-    }
-    try:
-        return tools[planned.run.tool](project, planned, setting, csv, place)
-    except UsageError as error:
-        if planned.run.tool == "bench" and not planned.run.variant:
-            raise
-        # One variant or tool that cannot run here fails by name, and the others go on.
-        names = planned.models or planned.run.models or [planned.name]
-        records = tuple(Record(name, Status.INFRA_ERROR, one_line(str(error))) for name in names)
-        blank = replace(blank_results(planned, setting, place, planned.run.env), models=records)
-        return gate(project, planned, Recorder(csv, blank))
-
-
-def _adapt_to_cpu(plan: Plan, given: Mapping[str, Any]) -> str:
+def _adapt_to_cpu(plan: Plan, user: Options) -> str:
     options = plan.runs[0].options
     missing = f"{plan.config.name} needs a {options.device} device, and this machine has none"
-    if "device" in given or options.is_strict or plan.config.kind != "accuracy":
+    if user.chose("device") or options.is_strict or plan.config.kind != "accuracy":
         raise UsageError(f"{missing}. Pass --device cpu to run on the CPU on purpose.")
     adapted = "on the CPU in float32, against CPU baselines"
-    if "mode" not in given and len({each.options.mode for each in plan.runs}) > 1:
+    if not user.chose("mode") and len({run.options.mode for run in plan.runs}) > 1:
         adapted += ", without training"
     notice(f"{missing}: it runs {adapted}")
     return f"no {options.device} device: ran {adapted}"
 
 
-def _place(
-    project: Project, plan: Plan, planned: PlannedRun, given: Mapping[str, Any], adapted: str
-) -> Place:
-    config = plan.config
-    flags = replayable(given)
-    if adapted:
-        flags["device"] = "cpu"
-    if config.kind == "accuracy":
-        flags["mode"] = planned.options.mode
-    else:
-        flags["run"] = [planned.name]
-    if config.kind == "dashboard" and "DASHBOARD_TAG" in os.environ:
-        flags.setdefault("dashboard_tag", os.environ["DASHBOARD_TAG"])
-    # With another shard count this shard may not be a session, and any shard can replay a model.
-    session = config.session(min(plan.shard, project.configs[config.name].shards))
-    return Place(
-        config.name,
-        plan.shard,
-        config.shards,
-        tuple(each.name for each in plan.runs),
-        shown(Path(planned.options.pins)) if planned.options.pins else "",
-        ("nox", "-s", session, "--", *spell(flags)),
-        adapted,
-        narrowed=is_narrowed(given),
-        variant=planned.run.variant,
-    )
+def _ambient_overrides(planned: PlannedRun) -> Iterator[str]:
+    """A variable of the user's shell that moves the run to other baseline rows."""
+    options, declared = planned.options, planned.run.env
+    for word, applies in SCOPE_WORDS.items():
+        if applies(options, {**os.environ, **declared}) and not applies(options, declared):
+            yield f"{word} (from the environment)"

@@ -7,83 +7,96 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Record, Status
 
-from ..catalog.plan import PlannedRun
-from ..catalog.project import Project
-from ..catalog.target_files import read_upstream_targets
+from ..catalog.configs import Gate
 from ..gate import targets as rules
-from ..gate.results import Place, Results
+from ..gate.outcomes import Outcome
 from ..gate.speed import Speed, ratios
-from ..gate.targets import Key, Target
+from ..gate.targets import Target
 from ..gate.verdict import Finding, Kind
+from ..options.derived import scope_of
+from ..store.results import Results
+from ..store.targets import Key, read_targets, targets_path, update_targets
 from ..support.console import notice, say
 from ..support.files import shown
-from .bench import baseline_layers, gate, measure
-from .setting import Setting
+from ..upstream.target_files import read_upstream_targets
+from .execution import Execution
+from .measure import measure
+from .recorder import Recorder
 
 _ROUNDS_FOR_A_TARGET = 3
-_WORST_FIRST = (Kind.FAILED, Kind.INCONCLUSIVE, Kind.STALE, Kind.PASSED)
 
 
-def run_against_targets(
-    project: Project, planned: PlannedRun, setting: Setting, csv: Path, place: Place
-) -> Results:
-    layers = baseline_layers(project, planned.options.baselines)
-    paths = [rules.targets_path(layer, setting.pin_set) for layer in layers]
-    accepting = planned.options.accept or planned.options.accept_failures
-    timed = "speedup" in planned.run.gate
-    rounds: dict[str, list[Record]] = {name: [] for name in planned.models}
+def gates_for(run: Execution) -> tuple[Gate, ...]:
+    """Outside a config, a run has targets once they have been accepted."""
+    gates: Mapping[str, tuple[Gate, ...]] = {
+        "performance": ("speedup", "memory"),
+        "compile_cost": ("cost",),
+    }
+    if run.options.task not in gates:
+        return ()
+    known = {(key.run, key.name) for path in _paths(run) for key in read_targets(path)}
+    recorded = any((_run_name(run), name) in known for name in run.planned.models)
+    return gates[run.options.task] if recorded or run.options.accepting else ()
+
+
+def measure_against_targets(run: Execution) -> Recorder:
+    accepting, timed = run.options.accepting, "speedup" in run.planned.run.gate
+    rounds: dict[str, list[Record]] = {name: [] for name in run.planned.models}
     for number in range(1, rules.MOST_ROUNDS + 1):
-        recorder = measure(project, planned, setting, csv, place)
-        results = recorder.results
-        for record in results.models:
+        recorder = measure(run)
+        for record in recorder.results.models:
             rounds[record.name].append(record)
-        right = {
-            name: each
-            for name, each in rounds.items()
-            if all(one.status is Status.PASS for one in each)
-        }
+        right = {name: its for name, its in rounds.items() if _pooled(its).status is Status.PASS}
         values = {
-            key: value for each in right.values() for key, value in _values(each, planned, results)
+            key: value
+            for its in right.values()
+            for key, value in _values(its, run, recorder.results)
         }
+        may_repeat = timed and len(right) == len(rounds)
         if accepting:
-            if timed and number < _ROUNDS_FOR_A_TARGET and len(right) == len(rounds):
+            if may_repeat and number < _ROUNDS_FOR_A_TARGET:
                 continue
-            _accept(paths, planned, right, values)
-        targets = _targets(paths, planned, values)
-        judged = {name: _judge(each, values, targets) for name, each in right.items()}
-        doubtful = any(
-            judged[key.name].kind is Kind.INCONCLUSIVE for key in targets.keys() & values.keys()
-        )
-        if accepting or not (timed and doubtful and len(right) == len(rounds)):
+            _accept(run, right, values)
+        targets = _targets(run, values)
+        judged = {name: _judge(its, values, targets) for name, its in right.items()}
+        recorder.update(models=tuple(map(_pooled, rounds.values())), targets=tuple(judged.values()))
+        held = targets.keys() & values.keys()
+        doubtful = any(judged[key.name].kind is Kind.INCONCLUSIVE for key in held)
+        if accepting or not (may_repeat and doubtful):
             break
         notice("the speedup is in doubt")
-    recorder.update(models=tuple(_pooled(each) for each in rounds.values()))
-    findings = gate(project, planned, recorder).verdict().findings
-    recorder.update(
-        findings=tuple(judged[each.name] if each.kind is Kind.PASSED else each for each in findings)
-    )
-    return recorder.results
+    return recorder
+
+
+def _paths(run: Execution) -> list[Path]:
+    layers = run.project.baseline_layers(run.options.baselines)
+    return [targets_path(layer, run.workspace.pin_set) for layer in layers]
+
+
+def _run_name(run: Execution) -> str:
+    """The name of `bench`'s output says nothing of what it measured."""
+    if run.place.config:
+        return run.planned.name
+    return f"{run.planned.suite.name} {run.options.task} {scope_of(run.options, run.environ)}"
 
 
 def _accept(
-    paths: Sequence[Path],
-    planned: PlannedRun,
-    rounds: Mapping[str, list[Record]],
-    values: Mapping[Key, float],
+    run: Execution, rounds: Mapping[str, list[Record]], values: Mapping[Key, float]
 ) -> None:
     """A target moves to a value that would have failed it only with --accept-failures."""
-    targets, accepted = _targets(paths, planned, values), {}
+    targets, accepted, path = _targets(run, values), {}, _paths(run)[-1]
     for key, value in values.items():
         before = f"{targets[key].value:.6g}" if key in targets else "none"
         worse = _judge(rounds[key.name], {key: value}, targets).kind is Kind.FAILED
-        if worse and not planned.options.accept_failures:
+        if worse and not run.options.accept_failures:
             say(f"{key.name} {key.metric} stays {before}: {value:.6g} needs --accept-failures")
         else:
             accepted[key] = value
-            say(f"{shown(paths[-1])}: {key.name} {key.metric}: {before} -> {value:.6g}")
-    rules.update_targets(paths[-1], accepted)
+            say(f"{shown(path)}: {key.name} {key.metric}: {before} -> {value:.6g}")
+    if accepted:
+        update_targets(path, accepted)
 
 
 def _hardware(results: Results, metric: str) -> str:
@@ -98,24 +111,16 @@ def _hardware(results: Results, metric: str) -> str:
 
 
 def _values(
-    rounds: Sequence[Record], planned: PlannedRun, results: Results
+    rounds: Sequence[Record], run: Execution, results: Results
 ) -> Iterator[tuple[Key, float]]:
-    record = _pooled(rounds)
-    found: dict[str, float] = {}
-    if speed := Speed.of(record):
-        by_gate = {
-            "speedup": ("speedup", speed.speedup),
-            "memory": ("compression_ratio", speed.compression),
-        }
-        found = {
-            by_gate[each][0]: round(by_gate[each][1], 4)
-            for each in planned.run.gate
-            if each in by_gate
-        }
-    elif "metric" in record.measurements:
-        found = {record.measurements["metric"]: min(record.measurements["counts"])}
+    outcome, gates = Outcome.of(_pooled(rounds)), run.planned.run.gate
+    found: dict[str, float] = dict([outcome.cost] if outcome.cost else [])
+    if outcome.speed and "speedup" in gates:
+        found["speedup"] = round(outcome.speed.speedup, 4)
+    if outcome.speed and "memory" in gates:
+        found["compression_ratio"] = round(outcome.speed.compression, 4)
     for metric, value in found.items():
-        yield Key(_hardware(results, metric), planned.name, record.name, metric), value
+        yield Key(_hardware(results, metric), _run_name(run), rounds[0].name, metric), value
 
 
 def _pooled(rounds: Sequence[Record]) -> Record:
@@ -131,22 +136,16 @@ def _pooled(rounds: Sequence[Record]) -> Record:
     return replace(last, measurements={**last.measurements, **samples, "round_speedups": medians})
 
 
-def _targets(
-    paths: Sequence[Path], planned: PlannedRun, values: Mapping[Key, float]
-) -> dict[Key, Target]:
-    targets = {key: each for path in paths for key, each in rules.read_targets(path).items()}
-    for given in (
-        read_upstream_targets(Path(planned.options.targets)) if planned.options.targets else ()
-    ):
-        for key in values:
-            same_run = given.run is None or given.run.output == planned.run.output
-            if (
-                same_run
-                and given.metric == key.metric
-                and given.name in (key.name, f"{key.name}_{key.run}")
-            ):
-                margin = rules.default_margin(key.metric) if given.margin is None else given.margin
-                targets[key] = Target(given.value, margin)
+def _targets(run: Execution, values: Mapping[Key, float]) -> dict[Key, Target]:
+    targets = {key: each for path in _paths(run) for key, each in read_targets(path).items()}
+    for theirs in read_upstream_targets(Path(run.options.targets)) if run.options.targets else ():
+        same_run = theirs.run is None or theirs.run.output == run.planned.run.output
+        for key in values if same_run else ():
+            if theirs.metric == key.metric and theirs.name in (key.name, f"{key.name}_{key.run}"):
+                usual = rules.default_margin(key.metric)
+                targets[key] = Target(
+                    theirs.value, usual if theirs.margin is None else theirs.margin
+                )
     return targets
 
 
@@ -163,6 +162,6 @@ def _judge(
         else:
             rulings.append(rules.judge_exact(key.metric, value, targets[key]))
     rulings = rulings or [(Kind.FAILED, "the run's task does not measure what its gate names")]
-    kind = min((kind for kind, _ in rulings), key=_WORST_FIRST.index)
+    kind = min((kind for kind, _ in rulings), key=list(Kind).index)
     word = rules.TARGET_WORDS.get(kind, "PASS")
     return Finding(name, kind, word, "pass", tuple(text for _, text in rulings))

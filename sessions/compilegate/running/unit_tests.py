@@ -4,41 +4,34 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
-from compilegate_runner.protocol import BOOT, PytestJob, Record, Status, how_it_ended
+from compilegate_runner.protocol import BOOT, PytestJob
+from compilegate_runner.records import Status, how_it_ended
 
 from ..catalog.plan import PlannedRun
-from ..catalog.project import Project
 from ..envs import git
-from ..gate.results import Place, Results
 from ..support import commands
 from ..support.console import notice
 from ..support.errors import UsageError, unknown
-from . import launcher, machine
-from .bench import blank_results, gate
+from . import machine
+from .execution import Execution
 from .pytest_file import run_file
 from .recorder import Recorder
-from .setting import Setting
+from .workspace import Workspace
 
 
-def run_tests(
-    project: Project, planned: PlannedRun, setting: Setting, csv: Path, place: Place
-) -> Results:
+def run_tests(run: Execution) -> Recorder:
     """A run's ``models`` are files under ``test/``, and its ``flags`` go to pytest."""
-    options, chosen = planned.options, _chosen(planned)
-    environ = launcher.worker_environ(setting.env, options.settings(), planned.run.env)
-    _require(planned, setting, environ)
-    folder = _checkout(options.checkout, setting) / "test"
-    records = tuple(Record(name, Status.UNFINISHED) for name in chosen)
-    recorder = Recorder(
-        csv, replace(blank_results(planned, setting, place, environ), models=records)
-    )
+    planned, options, place, workspace = run.planned, run.options, run.place, run.workspace
+    chosen, environ = _chosen(planned), run.environ
+    _require(planned, workspace, environ)
+    folder = _checkout(options.checkout, workspace) / "test"
+    recorder = run.recorder(chosen)
     for name, tests in chosen.items():
         if not (folder / f"{name}.py").exists():
             cause = f"the checkout has no test/{name}.py"
-            recorder.add(Record(name, Status.MODEL_FAIL_TO_LOAD, cause))
+            recorder.add(recorder.results.records[name].failing(Status.MODEL_FAIL_TO_LOAD, cause))
             continue
         shard, shards = (1, 1) if tests else (place.shard, place.shards)
         notice(f"testing {name}, {', '.join(tests) or f'shard {shard} of {shards}'}")
@@ -47,12 +40,12 @@ def run_tests(
             job = PytestJob(
                 f"{name}.py", tests, planned.run.flags, shard, shards, options.timeout, journal
             )
-            record, first_failure = run_file(job, setting.env.python, folder, environ, log)
+            record, first_failure = run_file(job, workspace.env.python, folder, environ, log)
             if first_failure:  # a replay then takes seconds, and works with any number of shards
                 selector = {name: f"{name}::{first_failure}"}
                 recorder.update(selectors={**recorder.results.selectors, **selector})
             recorder.add(record)
-    return gate(project, planned, recorder)
+    return recorder
 
 
 def _chosen(planned: PlannedRun) -> dict[str, list[str]]:
@@ -66,30 +59,30 @@ def _chosen(planned: PlannedRun) -> dict[str, list[str]]:
     return chosen
 
 
-def _require(planned: PlannedRun, setting: Setting, environ: Mapping[str, str]) -> None:
+def _require(planned: PlannedRun, workspace: Workspace, environ: Mapping[str, str]) -> None:
     """A need is a module to import, or ``<device>:<count>``."""
     for need in planned.run.needs:
         device, _, count = need.partition(":")
-        if count and machine.count(device, setting.env) < int(count):
+        if count and machine.count(device, workspace.env) < int(count):
             raise UsageError(
                 f"these tests need {count} {device} devices, and this machine has fewer."
             )
-        importing = [str(setting.env.python), "-c", "import sys; __import__(sys.argv[1])", need]
+        importing = [str(workspace.env.python), "-c", "import sys; __import__(sys.argv[1])", need]
         if not count and commands.capture(importing, env=environ).returncode:
             raise UsageError(f"these tests need the module {need}. Pass a --python that has it.")
     if isa := planned.options.isa:
-        done = commands.capture([setting.env.python, BOOT, "isa", isa], env=environ)
+        done = commands.capture([workspace.env.python, BOOT, "isa", isa], env=environ)
         if done.returncode:
             ended = f"checking for {isa}: {how_it_ended(done.returncode)}"
             raise UsageError(done.stderr.strip().rpartition("\n")[2] or ended)
 
 
-def _checkout(given: str, setting: Setting) -> Path:
+def _checkout(given: str, workspace: Workspace) -> Path:
     if given:
         if not Path(given, "test").is_dir():
             raise UsageError(f"--checkout {given} has no test folder. Name a PyTorch checkout.")
         return Path(given).absolute()
-    pin = setting.needs.pins["torch"]
+    pin = workspace.needs.pins["torch"]
     if not pin.commit:
         raise UsageError(
             "torch.txt pins no commit to take the tests from. Add it, or pass --checkout DIR."

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from compilegate_runner.protocol import Record, Status
+from compilegate_runner.records import Record, Status
 
-from ..catalog.flags import Parser, add_run_flags
+from ..catalog.flags import Parser, add_flags, split_options
 from ..catalog.project import Project
-from ..catalog.suites import MODES
-from ..running.alone import run_alone
+from ..options.table import MODES, Dtype, Mode, Options
+from ..running.bench import bench
+from ..running.folders import beside_results
 from ..support.console import say, table
 from ..support.errors import UsageError
 from ..support.files import write_json
@@ -54,32 +55,34 @@ class Cell(NamedTuple):
 @dataclass(frozen=True)
 class Study:
     project: Project
-    given: Mapping[str, Any]
+    user: Options
     suites: Sequence[str]
     folder: Path
 
     @property
-    def modes(self) -> Sequence[str]:
-        return [self.given["mode"]] if "mode" in self.given else MODES
+    def modes(self) -> Sequence[Mode]:
+        return [self.user.mode] if self.user.chose("mode") else MODES
 
-    def records(self, suite: str, label: str, **flags: Any) -> Sequence[Record]:
-        output = {"output_directory": str(self.folder), "output": f"{label}_{suite}.csv"}
-        given = {**self.given, **flags, **output, "cache": False}
-        return next(iter(run_alone(self.project, suite, given).values())).models
+    def records(self, suite: str, label: str, options: Options) -> Sequence[Record]:
+        files = Options(
+            output_directory=str(self.folder), output=f"{label}_{suite}.csv", cache=False
+        )
+        return bench(self.project, suite, self.user | options | files, study=True)[1].models
 
-    def sample(self, usual: Sequence[str], label: str, **flags: Any) -> Iterator[Record]:
+    def sample(self, usual: tuple[str, ...], label: str, options: Options) -> Iterator[Record]:
         """The usual sample, unless the user named suites or models."""
-        if self.suites or "only" in self.given:
-            for suite in self.suites or ["torchbench"]:
-                yield from self.records(suite, label, **flags)
-        else:
-            yield from self.records("torchbench", label, only=list(usual), **flags)
+        if not (self.suites or self.user.only):
+            options |= Options(only=usual)
+        for suite in self.suites or ["torchbench"]:
+            yield from self.records(suite, label, options)
 
     def numeric(self) -> Iterator[Cell]:
         for mode in self.modes:
-            for suite in self.suites or (["torchbench"] if "only" in self.given else _SUITES):
-                flags = {"task": "sensitivity", "backend": "aot_eager", "dtype": "float32"}
-                for record in self.records(suite, f"numeric_{mode}", mode=mode, **flags):
+            for suite in self.suites or (["torchbench"] if self.user.only else _SUITES):
+                options = Options(
+                    task="sensitivity", backend="aot_eager", dtype="float32", mode=mode
+                )
+                for record in self.records(suite, f"numeric_{mode}", options):
                     yield from _sound_backends(f"Numeric faults, {mode}", record, "aot_eager")
                     for fault, fate in record.measurements.get("faults", {}).items():
                         yield Cell(f"Numeric faults, {mode}", record.name, fault, fate)
@@ -87,26 +90,24 @@ class Study:
     def process(self) -> Iterator[Cell]:
         for mode in self.modes:
             for fault, wanted in _PROCESS_FAULTS:
-                flags: dict[str, Any] = {
-                    "backend": f"compilegate_runner.faults:{fault}",
-                    "mode": mode,
-                }
-                if fault == "hang":
-                    flags["timeout"] = self.given.get("timeout", _HANG_SECONDS)
-                for record in self.sample(_PROCESS_SAMPLE, f"{fault}_{mode}", **flags):
+                options = Options(backend=f"compilegate_runner.faults:{fault}", mode=mode)
+                if fault == "hang" and not self.user.chose("timeout"):
+                    options |= Options(timeout=_HANG_SECONDS)
+                for record in self.sample(_PROCESS_SAMPLE, f"{fault}_{mode}", options):
                     fate = "caught" if record.status is wanted else "missed"
                     yield Cell(f"Process faults, {mode}", record.name, fault, fate)
 
     def inductor(self) -> Iterator[Cell]:
         for mode in self.modes:
-            flags = {"backend": "inductor", "mode": mode, "dtype": "float32"}
-            for record in self.sample(_SAMPLE, f"inductor_{mode}", **flags):
+            options = Options(backend="inductor", mode=mode, dtype="float32")
+            for record in self.sample(_SAMPLE, f"inductor_{mode}", options):
                 yield Cell("False alarms under Inductor", record.name, mode, _sound(record.status))
 
     def precision(self) -> Iterator[Cell]:
-        for dtype, mode in (("bfloat16", "inference"), ("amp", "training")):
-            flags = {"task": "sensitivity", "backend": "aot_eager", "mode": mode, "dtype": dtype}
-            for record in self.sample(_SAMPLE, dtype, **flags) if mode in self.modes else ():
+        settings: dict[Dtype, Mode] = {"bfloat16": "inference", "amp": "training"}
+        for dtype, mode in settings.items():
+            options = Options(task="sensitivity", backend="aot_eager", mode=mode, dtype=dtype)
+            for record in self.sample(_SAMPLE, dtype, options) if mode in self.modes else ():
                 if "faults" in record.measurements:  # it always runs in a wider type
                     continue
                 error = record.measurements.get("smallest_error_caught")
@@ -138,13 +139,15 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     parser = Parser(prog="nox -s sensitivity --")
     parser.add_argument("--part", action="append", choices=_PARTS, help="default: all four")
     parser.add_argument("--suite", action="append", help="default: the three built-in ones")
-    add_run_flags(parser, session=False)
-    given = vars(parser.parse_args(arguments))
-    parts, suites = given.pop("part") or _PARTS, given.pop("suite") or ()
-    if given.keys() & {"backend", "task", "dtype"}:
-        raise UsageError("this session chooses its own backends and dtypes. Choose with --part.")
-    folder = Path(given.get("output_directory", project.results), "sensitivity")
-    study = Study(project, given, suites, folder)
+    add_flags(parser)
+    user, own = split_options(parser.parse_args(arguments))
+    parts, suites = own["part"] or _PARTS, own["suite"] or ()
+    if user.chose("backend", "task", "dtype", "accept", "accept_failures"):
+        raise UsageError(
+            "this session picks its backends and dtypes, and accepts nothing. Use --part."
+        )
+    folder = beside_results(project, user) / "sensitivity"
+    study = Study(project, user, suites, folder)
     cells = [cell for part in dict.fromkeys(parts) for cell in getattr(study, part)()]
     write_json(
         folder / "sensitivity.json", {"version": 1, "cells": [each._asdict() for each in cells]}

@@ -9,22 +9,22 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from compilegate_runner.protocol import Status
+from compilegate_runner.records import Status
 
-from ..catalog.flags import Parser, add_run_flags, at_least
-from ..catalog.options import layered
+from ..catalog.flags import Parser, add_flags, split_options
 from ..catalog.project import Project
-from ..gate.outcomes import read_outcomes
-from ..gate.results import Results
-from ..running.alone import run_alone
+from ..options.table import Options
+from ..running.bench import bench
 from ..running.folders import scratch_folder
-from ..running.setting import prepare
+from ..running.workspace import prepare
+from ..store.results import Results
 from ..support import commands
+from ..support.arguments import at_least
 from ..support.console import notice, say, table
 from ..support.errors import UsageError
 from ..support.files import write_json
+from ..upstream.csv_files import read_outcomes
 
 _MODELS = (
     *("mobilenetv2_100", "deit_tiny_patch16_224.fb_in1k", "mobilenetv3_large_100", "repvgg_a2"),
@@ -43,33 +43,24 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--rounds", type=at_least(1), default=1, help="alternate so often, and take medians"
     )
-    add_run_flags(parser, session=False)
-    given = vars(parser.parse_args(arguments))
-    peer, suite, rounds = given.pop("peer"), given.pop("suite"), given.pop("rounds")
+    add_flags(parser)
+    user, own = split_options(parser.parse_args(arguments))
+    peer, suite, rounds = own["peer"], own["suite"], own["rounds"]
     if peer and not ("{model}" in peer and "{output}" in peer):
         raise UsageError("--peer must hold {model} and {output}, so that its work can be checked.")
-    folder = scratch_folder(project, given, "speed")
-    usual = {"only": list(_MODELS)} if suite == "timm" else {}
-    given = {
-        "backend": "eager",
-        **usual,
-        **given,
-        "cache": False,
-        "ci": True,
-        "output_directory": str(folder),
-    }
+    folder = scratch_folder(project, user, "speed")
+    usual = Options(backend="eager", only=_MODELS if suite == "timm" else ())
+    user = usual | user | Options(cache=False, ci=True, output_directory=str(folder))
     seconds: dict[str, list[float]] = {"ours": [], "peer": []}
-    with prepare(
-        project, project.suite(suite), layered(given)
-    ) as setting:  # installing is not timed
+    with prepare(project, project.suite(suite), user) as workspace:  # installing is not timed
         for _ in range(rounds):
-            ours = _time_ours(project, suite, {**given, "output": "ours.csv"}, seconds["ours"])
+            ours = _time_ours(project, suite, user | Options(output="ours.csv"), seconds["ours"])
             if peer:
                 seconds["peer"].append(
-                    _time_peer(peer, setting.env.python, ours, setting.env.environ())
+                    _time_peer(peer, workspace.env.python, ours, workspace.env.environ())
                 )
             else:
-                plain = {**given, "fresh_process": True, "jobs": 1, "output": "peer.csv"}
+                plain = user | Options(fresh_process=True, jobs=1, output="peer.csv")
                 _time_ours(project, suite, plain, seconds["peer"])
     mine, theirs = (statistics.median(each) for each in seconds.values())
     write_json(folder / "speed.json", {"version": 1, "seconds": seconds, "ratio": theirs / mine})
@@ -79,11 +70,9 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     return 0
 
 
-def _time_ours(
-    project: Project, suite: str, given: Mapping[str, Any], seconds: list[float]
-) -> Results:
+def _time_ours(project: Project, suite: str, user: Options, seconds: list[float]) -> Results:
     started = time.monotonic()
-    (results,) = run_alone(project, suite, given).values()
+    _, results = bench(project, suite, user, study=True)
     seconds.append(time.monotonic() - started)
     for record in results.models:
         if record.status is not Status.PASS:

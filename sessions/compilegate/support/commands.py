@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from .console import redact
+from compilegate_runner.processes import logs
+
 from .errors import UsageError
+from .secrets import redact
 
 
 class CommandFailed(UsageError):
@@ -44,11 +48,25 @@ def _start(
         raise CommandFailed(Path(command[0]).name, cause) from None
 
 
-def logged(command: Sequence[str | Path], log: Path, *, cwd: Path, env: Mapping[str, str]) -> int:
-    """Add a command's output to a log. What it leaves running is killed, not waited for."""
+def logged(
+    command: Sequence[str | Path],
+    log: Path,
+    *,
+    env: Mapping[str, str],
+    cwd: Path | None = None,
+    timeout: float = math.inf,
+) -> int | None:
+    """Add a command's output to a capped log, and give its status, or None if it took too long.
+
+    What it leaves running is killed, not waited for.
+    """
+    deadline = time.monotonic() + timeout
     with log.open("a") as file, _start(command, cwd, env, file) as process:
         try:
-            return process.wait()
+            while process.poll() is None and time.monotonic() < deadline:
+                logs.cap(log)
+                time.sleep(0.05)
+            return process.returncode
         finally:
             kill_group(process.pid)
 

@@ -11,16 +11,20 @@ class UsageError(Exception):
 
 
 def unknown(kind: str, name: object, known: Iterable[str], where: object = "") -> UsageError:
-    names = {each.casefold(): each for each in known}
-    close = get_close_matches(str(name).casefold(), names, n=1, cutoff=0.5)
-    if close:
-        hint = f"Did you mean {names[close[0]]!r}?"
+    names = sorted(set(known))
+    if close := nearest(str(name), names, 0.5):
+        hint = f"Did you mean {close!r}?"
     elif names:
-        more = ", ..." if len(names) > 12 else ""
-        hint = f"Choose from: {', '.join(sorted(names.values())[:12])}{more}."
+        hint = f"Choose from: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."
     else:
         hint = "None is defined."
     return UsageError(f"{f'{where}: ' if where else ''}unknown {kind} {str(name)[:80]!r}. {hint}")
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float) -> str:
+    """The known word that ``name`` is probably a misspelling of, if any."""
+    names = {each.casefold(): each for each in known}
+    return next((names[each] for each in get_close_matches(name.casefold(), names, 1, cutoff)), "")
 
 
 def explain(error: UsageError | OSError) -> str:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import codecs
-import fcntl
 import hashlib
 import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
-from .console import notice
 from .errors import UsageError
 
 MEGABYTE = 1_000_000
+_LEFT_BEHIND = re.compile(r"\..*|build|dist|__pycache__|.*\.egg-info")
+
+
+def _windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", _windows_1252)
 
 
 def read_text(path: Path, limit: int = MEGABYTE) -> str:
@@ -31,24 +33,10 @@ def read_text(path: Path, limit: int = MEGABYTE) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > limit:
         raise UsageError(f"{path} is over the {limit / MEGABYTE:g} MB limit for such a file.")
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    raise UsageError(f"{path} is not a text file. Save it as UTF-8.")
-
-
-def _encodings(data: bytes) -> tuple[str, ...]:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return ("utf-32",)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ("utf-16",)
-    if b"\0" in data[:2]:
-        return ("utf-16-be",) if data[0] == 0 else ("utf-16-le",)
-    return ("utf-8", "cp1252")
+    text = data.decode(json.detect_encoding(data), "windows-1252")
+    if "\0" in text:
+        raise UsageError(f"{path} is not a text file. Save it as UTF-8.")
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: Path, limit: int = 256 * MEGABYTE) -> Any:
@@ -72,6 +60,7 @@ def as_json(value: Any) -> str:
 
 def write_together(texts: dict[Path, str]) -> None:
     """Replace files atomically, and none of them until all the new contents are on disk."""
+    texts = {path.resolve(): text for path, text in texts.items()}  # a link stays a link
     drafts = {path: path.with_name(f".{uuid.uuid4().hex}.part") for path in texts}
     try:
         for path, draft in drafts.items():
@@ -91,33 +80,6 @@ def write_together(texts: dict[Path, str]) -> None:
                 draft.unlink()
 
 
-def cache_directory(*parts: str) -> Path:
-    root = os.environ.get("COMPILEGATE_CACHE") or platformdirs.user_cache_dir("compilegate")
-    path = Path(root, *parts).absolute()
-    path.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-@contextmanager
-def locked(
-    name: str, waiting_for: str, *, shared: bool = False, wait: bool = True
-) -> Iterator[None]:
-    """Hold a machine-wide lock. The kernel frees it if the holder dies.
-
-    Without ``wait``, a lock that is taken raises BlockingIOError.
-    """
-    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    with (cache_directory("locks") / file_name(name)).open("a") as file:
-        try:
-            fcntl.flock(file, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if not wait:
-                raise
-            notice(f"waiting for {waiting_for}")
-            fcntl.flock(file, kind)
-        yield
-
-
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
@@ -126,6 +88,38 @@ def file_name(name: str) -> str:
     """One harmless path component for any name. Different names give different components."""
     plain = re.sub(r"[^A-Za-z0-9_.+-]", "_", name)[:100].lstrip(".-")
     return name if plain == name and name else f"{plain}-{digest(name)[:8]}"
+
+
+def folder_digest(folder: Path) -> str:
+    """Changes with any file in a source tree but hidden ones and what building it leaves behind."""
+    contents = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not _LEFT_BEHIND.fullmatch(name))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            contents.append((path.relative_to(folder), file_digest(path)))
+    return digest(contents)
+
+
+def file_digest(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def any_case(path: Path) -> Path:
+    """The existing file or folder of that name in any letter case; otherwise the path itself."""
+    parent = path.parent
+    found = (
+        [p for p in parent.iterdir() if p.name.lower() == path.name.lower()]
+        if parent.is_dir()
+        else []
+    )
+    if len(found) > 1:
+        raise UsageError(
+            f"{' and '.join(sorted(map(shown, found)))} differ only in case. Keep one."
+        )
+    return found[0] if found else path
 
 
 def shown(path: Path) -> str:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .errors import UsageError, require_version
+from .errors import UsageError, nearest, require_version
 from .files import MEGABYTE, read_text, shown
 
 _LIMIT = 32 * MEGABYTE
@@ -85,6 +85,12 @@ class Sheet:
 
     def other_columns(self, known: Collection[str]) -> list[str]:
         return [each for each in self._header if each and each not in known]
+
+    def refuse_misspelt(self, gated: Collection[str], known: Collection[str] = ()) -> None:
+        """A column that is nearly one that the gate reads, and lacks, would be passed over."""
+        for column in self.other_columns([*gated, *known]):
+            if meant := nearest(column, set(gated) - self.columns, 0.8):
+                raise UsageError(f"{self.name}: unknown column {column!r}. Did you mean {meant!r}?")
 
     def comments(self) -> list[str]:
         return [each for each in (*self.preamble, *self._lines) if each.startswith("#")]

@@ -1,16 +1,26 @@
-"""TOML tables, read key by key into typed values."""
+"""TOML tables as people type them, read into typed records by msgspec."""
 
 from __future__ import annotations
 
 import datetime
-import math
+import functools
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import inspect
 
 from .errors import UsageError, require_version, unknown
 from .files import MEGABYTE, read_text, shown
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Number = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+Table = Mapping[str, Any]
+_Record = TypeVar("_Record")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -20,100 +30,98 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{shown(path)} is not valid TOML: {error}. Correct that line.") from None
 
 
-class Row:
-    """One table. Keys ignore case, spaces and ``-`` for ``_``; an unknown one is an error."""
+def keyed(table: object, where: str, keys: Collection[str]) -> dict[str, Any]:
+    """Keys ignore case, spaces and ``-`` for ``_``. An unknown one is an error."""
+    if not isinstance(table, Mapping):
+        raise UsageError(f"{where} must be a table of keys and values, not {table!r}.")
+    values = {}
+    for spelling, value in table.items():
+        key = spelling.strip().lower().replace("-", "_")
+        if key not in keys:
+            raise unknown("key", spelling, keys, where)
+        if key in values:
+            raise UsageError(f"{where}: {key} is given twice. Keep one.")
+        values[key] = value
+    return values
 
-    def __init__(self, values: object, where: str, keys: Collection[str]) -> None:
-        self.where = where
-        if not isinstance(values, Mapping):
-            raise UsageError(f"{where} must be a table of keys and values, not {values!r}.")
-        self._values: dict[str, Any] = {}
-        for spelling, value in values.items():
-            key = spelling.strip().lower().replace("-", "_")
-            if key not in keys:
-                raise unknown("key", spelling, keys, where)
-            if key in self._values:
-                raise UsageError(f"{where}: {key} is given twice. Keep one.")
-            self._values[key] = value
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._values
+@functools.cache
+def field_types(kind: Any) -> Mapping[str, inspect.Type]:
+    described = inspect.type_info(kind)
+    assert isinstance(described, inspect.DataclassType)
+    return {field.name: field.type for field in described.fields}
 
-    def over(self, defaults: Row) -> Row:
-        merged = {**defaults._values, **self._values}
-        return Row(merged, self.where, merged)
 
-    def check_version(self, supported: int) -> None:
-        require_version(self.integer("version") or 1, supported, self.where)
+def read_row(kind: type[_Record], table: object, where: str) -> _Record:
+    """A dataclass from a table. If it has a ``version``, that must be 1."""
+    types = field_types(kind)  # type: ignore[arg-type]
+    values = keyed(table, where, types)
+    if "version" in values:  # first, since a later format may mean other things by its keys
+        require_version(typed(values["version"], types["version"], "version", where), 1, where)
+    for field in fields(kind):  # type: ignore[arg-type]
+        if field.name not in values and field.default is field.default_factory is MISSING:
+            raise UsageError(f"{where} has no {field.name}. Add one.")
+    return kind(**{key: typed(value, types[key], key, where) for key, value in values.items()})
 
-    def raw(self, key: str, default: Any = None) -> Any:
-        return self._values.get(key, default)
 
-    def text(self, key: str, default: str = "") -> str:
-        value = self._values.get(key, default)
-        return value.strip() if isinstance(value, str) else self._reject(key, "text in quotes")
+def typed(value: Any, wanted: inspect.Type, key: str, where: str) -> Any:
+    value = value.strip() if isinstance(value, str) else value
+    try:
+        return _converted(value, wanted, key, where)
+    except msgspec.ValidationError:
+        raise UsageError(f"{where}: {key} is {value!r}, but must be {_in_words(wanted)}.") from None
 
-    def choice(self, key: str, choices: Collection[str], default: str = "") -> str:
-        return self._chosen(key, self.text(key), choices) if key in self else default
 
-    def choices(self, key: str, choices: Collection[str]) -> tuple[str, ...]:
-        return tuple(self._chosen(key, each, choices) for each in self.texts(key))
+def _converted(value: Any, wanted: inspect.Type, key: str, where: str) -> Any:
+    match wanted:
+        case inspect.UnionType(types=(only, inspect.NoneType())):
+            return _converted(value, only, key, where)
+        case inspect.LiteralType(values=choices):
+            word = msgspec.convert(value, str).strip().casefold()
+            if word not in choices:
+                raise unknown(key, value, [str(choice) for choice in choices if choice], where)
+            return word
+        case inspect.VarTupleType(item_type=inspect.DataclassType(cls=kind)):
+            rows = enumerate(msgspec.convert(value, list), start=1)
+            return tuple(read_row(kind, row, f"{where}, {key} {number}") for number, row in rows)
+        case inspect.VarTupleType(item_type=item):
+            items = [value] if isinstance(value, str) else msgspec.convert(value, list)
+            return tuple(_converted(each, item, key, where) for each in items)
+        case inspect.DictType(value_type=item):
+            table = msgspec.convert(value, dict)
+            return {name.strip(): typed(table[name], item, name, where) for name in table}
+        case inspect.StrType():
+            return msgspec.convert(value, str).strip()
+        case inspect.BoolType():
+            return msgspec.convert(value, bool, strict=not isinstance(value, str))
+        case inspect.IntType(ge=least):
+            return msgspec.convert(value, Positive if least else Count, strict=False)
+        case inspect.FloatType():
+            return msgspec.convert(value, Number, strict=False)
+        case inspect.DateType():
+            return msgspec.convert(str(value)[:10], datetime.date)
+    return value
 
-    def flag(self, key: str, default: bool = False) -> bool:
-        word = str(self._values.get(key, default)).strip().lower()
-        return word == "true" if word in ("true", "false") else self._reject(key, "true or false")
 
-    def number(self, key: str) -> float | None:
-        if key not in self:
-            return None
-        try:
-            value = float(str(self._values[key]))
-        except ValueError:
-            value = math.nan
-        return value if 0 <= value < math.inf else self._reject(key, "a number, 0 or more")
+def _in_words(wanted: inspect.Type) -> str:
+    match wanted:
+        case inspect.UnionType(types=(only, *_)):
+            return _in_words(only)
+        case inspect.IntType(ge=least):
+            return f"a whole number, {least or 0} or more"
+        case inspect.VarTupleType(item_type=inspect.DataclassType()):
+            return "a list of tables"
+    words: Mapping[type, str] = {
+        inspect.VarTupleType: "a list of texts",
+        inspect.DictType: "a table",
+        inspect.BoolType: "true or false",
+        inspect.FloatType: "a number, 0 or more",
+        inspect.DateType: "a date, written as 2027-01-31",
+    }
+    return words.get(type(wanted), "text in quotes")
 
-    def integer(self, key: str, least: int = 1) -> int | None:
-        value = self.number(key)
-        if value is not None and (not value.is_integer() or value < least):
-            self._reject(key, f"a whole number, {least} or more")
-        return None if value is None else int(value)
 
-    def date(self, key: str) -> datetime.date:
-        try:
-            return datetime.date.fromisoformat(str(self._values.get(key)).strip()[:10])
-        except ValueError:
-            self._reject(key, "a date, written as 2027-01-31")
-
-    def texts(self, key: str) -> tuple[str, ...]:
-        value = self._values.get(key, [])
-        values = [value] if isinstance(value, str) else value
-        if not isinstance(values, list) or not all(isinstance(each, str) for each in values):
-            self._reject(key, "a list of texts")
-        return tuple(each.strip() for each in values)
-
-    def mapping(self, key: str) -> dict[str, Any]:
-        value = self._values.get(key, {})
-        if not isinstance(value, Mapping):
-            self._reject(key, "a table")
-        return {name.strip(): each for name, each in value.items()}
-
-    def variables(self, key: str) -> dict[str, str]:
-        values = self.mapping(key).items()
-        return {name: str(int(each) if isinstance(each, bool) else each) for name, each in values}
-
-    def rows(self, key: str, keys: Collection[str]) -> Iterator[Row]:
-        values = self._values.get(key, [])
-        if not isinstance(values, list):
-            self._reject(key, "a list of tables")
-        for number, each in enumerate(values, start=1):
-            yield Row(each, f"{self.where}, {key} {number}", keys)
-
-    def _chosen(self, key: str, word: str, choices: Collection[str]) -> str:
-        for each in choices:
-            if each.casefold() == word.casefold():
-                return each
-        raise unknown(key, word, choices, self.where)
-
-    def _reject(self, key: str, wanted: str) -> NoReturn:
-        found = repr(self._values[key]) if key in self else "missing"
-        raise UsageError(f"{self.where}: {key} is {found}, but must be {wanted}.")
+def variables(table: Table) -> dict[str, str]:
+    return {
+        name: str(int(each) if isinstance(each, bool) else each) for name, each in table.items()
+    }

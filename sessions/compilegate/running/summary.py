@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ..gate.verdict import Finding, Kind, Verdict
+from ..store.results import Results
 from ..support.console import one_line, table
 from ..support.files import shown
-from .results import Results
-from .verdict import Finding, Kind, Verdict
 
 _HEADINGS = (
     (Kind.FAILED, "Regressions"),
@@ -28,10 +29,13 @@ def details(verdict: Verdict, runs: Mapping[Path, Results]) -> Iterator[str]:
         if findings:
             yield f"\n{heading}:"
         for finding in findings:
-            yield f"  {finding.word} {one_line(finding.name)}: {finding.status}"
+            yield f"  {finding.word} {one_line(finding.name)}: {finding.label}"
             yield from (f"      {one_line(each)}" for each in finding.details)
             if kind in (Kind.FAILED, Kind.INCONCLUSIVE):
                 yield from _pointers(finding, runs)
+    if verdict.unmatched:
+        yield "\nExpectations that match nothing (an error in strict mode):"
+        yield from (f"  {one_line(problem)}" for problem in verdict.unmatched)
     absent = verdict.of_kind(Kind.NOT_RUN)
     for cause in dict.fromkeys(each.details for each in absent):
         yield f"\nNot run ({one_line(' '.join(cause))}):"
@@ -43,7 +47,7 @@ def _pointers(finding: Finding, runs: Mapping[Path, Results]) -> Iterator[str]:
         if record := run.records.get(finding.name):
             if record.log:
                 yield f"      log: {shown(path.parent / record.log)}"
-            if replay := run.replay(finding.name):
+            if replay := run.replay(finding.name, finding.probe):
                 yield f"      replay: {replay}"
 
 
@@ -52,33 +56,34 @@ def totals(verdicts: Mapping[str, Verdict]) -> str:
     for name, verdict in verdicts.items():
         failed, absent = (len(verdict.of_kind(kind)) for kind in (Kind.FAILED, Kind.NOT_RUN))
         known = len(verdict.of_kind(Kind.KNOWN) + verdict.of_kind(Kind.QUARANTINED))
-        rows.append([name, len(verdict.findings), verdict.compared, failed, known, absent])
+        rows.append([name, verdict.planned, verdict.compared, failed, known, absent])
     return table(rows)
 
 
-def worst(verdicts: Mapping[str, Verdict]) -> str:
-    return min((each.word for each in verdicts.values()), key=_WORST_FIRST.index, default="red")
-
-
-def conclusion(verdicts: Mapping[str, Verdict]) -> str:
-    word = worst(verdicts)
-
-    def count(kind: Kind) -> int:
-        return sum(len(each.of_kind(kind)) for each in verdicts.values())
-
-    reasons = {
-        "failed": count(Kind.FAILED),
-        "stale": count(Kind.STALE),
-        "inconclusive": count(Kind.INCONCLUSIVE),
-        "not run": count(Kind.NOT_RUN),
-        "excused": count(Kind.KNOWN) + count(Kind.QUARANTINED),
+def conclusion(verdicts: Mapping[str, Verdict], remark: str = "", lost: Sequence[str] = ()) -> str:
+    """The last line."""
+    words = {name: verdict.word for name, verdict in verdicts.items()}
+    word = "red" if lost else min(words.values(), key=_WORST_FIRST.index, default="red")
+    whole = Verdict(tuple(finding for each in verdicts.values() for finding in each.findings))
+    kinds = Counter(finding.kind for finding in whole.findings)
+    counts = {
+        "failed": kinds[Kind.FAILED],
+        "stale": kinds[Kind.STALE],
+        "inconclusive": kinds[Kind.INCONCLUSIVE],
+        "not run": kinds[Kind.NOT_RUN],
+        "excused": kinds[Kind.KNOWN] + kinds[Kind.QUARANTINED],
+        "unmatched": len({problem for each in verdicts.values() for problem in each.unmatched}),
     }
-    compared = sum(each.compared for each in verdicts.values())
-    planned = sum(len(each.findings) for each in verdicts.values())
-    extras = "".join(f", {number} {label}" for label, number in reasons.items() if number)
-    red = (
-        [name for name, each in verdicts.items() if each.word == "red"] if len(verdicts) > 1 else []
-    )
-    return f"{word.upper()}: {compared} of {planned} compared{extras}" + (
-        f" (in {', '.join(red)})" if red else ""
+    red = [name for name in words if words[name] == "red" and len(words) > 1]
+    noted = sum(bool(finding.details) for finding in whole.of_kind(Kind.PASSED))
+    return "".join(
+        [
+            f"{word.upper()}: {whole.compared} of {whole.planned} compared",
+            *(f", {count} {label}" for label, count in counts.items() if count),
+            f" (in {', '.join(red)})" if red else "",
+            f" ({remark})" if remark else "",
+            f"; {whole.ungated} ungated" if whole.ungated else "",
+            f"; {noted} with a note" if noted else "",
+            f"; did not run with {', '.join(lost)}" if lost else "",
+        ]
     )

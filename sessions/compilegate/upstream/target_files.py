@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import csv
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..options.table import DTYPES, Options
 from ..support.errors import UsageError
 from ..support.files import read_text, shown
 from ..support.sheets import Sheet
-from .configs import Config, Run
+
+_BACKENDS = {"inductor": "inductor", "export-aot-inductor": "aot_inductor"}
+
+
+@dataclass(frozen=True)
+class SmokeRun:
+    """Upstream's CPU speedup file says what to run, as well as what to reach."""
+
+    output: str
+    options: Options
+    env: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -18,7 +30,7 @@ class UpstreamTarget:
     metric: str
     value: float
     margin: float | None = None
-    run: Run | None = None
+    run: SmokeRun | None = None
 
 
 def read_upstream_targets(path: Path) -> list[UpstreamTarget]:
@@ -59,25 +71,19 @@ def _positional(cells: list[str], where: str) -> UpstreamTarget:
             raise ValueError(shape)
         run = _smoke_run(name, backend, dtype, shape, wrapper)
         return UpstreamTarget(name, "speedup", float(target.replace(",", ".")), run=run)
-    except ValueError:
+    except (ValueError, KeyError):
         raise UsageError(
             f"{where}: write name,backend,dtype,static|dynamic,default|cpp,speedup "
             "or name,metric,count,margin."
         ) from None
 
 
-def _smoke_run(name: str, backend: str, dtype: str, shape: str, wrapper: str) -> Run:
-    flags = ["--inference", "--performance", f"--{dtype}", "-dcpu", "-n50", "--only", name]
-    flags += ["--dynamic-shapes", "--dynamic-batch-only"] * (shape == "dynamic")
-    flags += ["--freezing", "--timeout", "9000", f"--{backend}"]
+def _smoke_run(name: str, backend: str, dtype: str, shape: str, wrapper: str) -> SmokeRun:
+    options = Options(mode="inference", task="performance", dtype=DTYPES[DTYPES.index(dtype)])
+    options |= Options(device="cpu", repeat=50, only=(name,))
+    options |= Options(dynamic_shapes=shape == "dynamic", dynamic_batch_only=shape == "dynamic")
+    options |= Options(freezing=True, timeout=9000, backend=_BACKENDS[backend])
     suffix = "_cpp" * (wrapper == "cpp")
     output = f"inductor_inference_{name}_{backend}_{dtype}_{shape}{suffix}_cpu_smoketest.csv"
     env = {"TORCHINDUCTOR_CPP_WRAPPER": "1"} if suffix else {}
-    return Run(output.replace("/", "_"), tuple(flags), env, gate=("speedup",))
-
-
-def smoke_runs(path: Path, config: Config) -> tuple[Run, ...]:
-    """Upstream's CPU speedup file says what to run, as well as what to reach."""
-    return tuple(
-        replace(each.run, suite=config.suite) for each in read_upstream_targets(path) if each.run
-    )
+    return SmokeRun(output.replace("/", "_"), options, env)

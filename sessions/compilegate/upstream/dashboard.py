@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..options.derived import spell
+from ..options.table import MODES, Dtype, Mode, Options
 from ..support.errors import UsageError, unknown
-from .configs import Config, Run
+from .spellings import compile_options
 
 NIGHTLY_TAG = (
     "training-true-inference-true-default-true-dynamic-true-cudagraphs-true-cppwrapper-true"
     "-aotinductor-true-freezing_cudagraphs-true"
 )
-_TARGETS = (("accuracy", "--no-translation-validation"), ("performance", "--cold-start-latency"))
+_TASKS = (
+    Options(task="accuracy", translation_validation=False),
+    Options(task="performance", cold_start_latency=True),
+)
+_NO_CUDAGRAPHS = Options(disable_cudagraphs=True)
 _RETIRED = "cudagraphs_low_precision"
 
 
@@ -21,7 +27,7 @@ _RETIRED = "cudagraphs_low_precision"
 class Variant:
     key: str
     name: str
-    flags: str = ""
+    options: Options = field(default_factory=Options)
     env: Mapping[str, str] = field(default_factory=dict)
     exporter: str = ""
     freezing: bool = False
@@ -31,12 +37,15 @@ class Variant:
 
 
 VARIANTS = (
-    Variant("default", "no_cudagraphs", "--disable-cudagraphs", any_backend=True),
+    Variant("default", "no_cudagraphs", _NO_CUDAGRAPHS, any_backend=True),
     Variant("cudagraphs", "with_cudagraphs"),
-    Variant("dynamic", "dynamic", "--dynamic-shapes --dynamic-batch-only", any_backend=True),
     Variant(
-        "cppwrapper", "cpp_wrapper", "--disable-cudagraphs", {"TORCHINDUCTOR_CPP_WRAPPER": "1"}
+        "dynamic",
+        "dynamic",
+        Options(dynamic_shapes=True, dynamic_batch_only=True),
+        any_backend=True,
     ),
+    Variant("cppwrapper", "cpp_wrapper", _NO_CUDAGRAPHS, {"TORCHINDUCTOR_CPP_WRAPPER": "1"}),
     Variant("freezing_cudagraphs", "with_cudagraphs_freezing", freezing=True, inference_only=True),
     Variant(
         "freeze_autotune_cudagraphs",
@@ -48,29 +57,29 @@ VARIANTS = (
     Variant(
         "aotinductor",
         "export",
-        "--disable-cudagraphs",
-        exporter="--export",
+        _NO_CUDAGRAPHS,
+        exporter="export",
         inference_only=True,
         accuracy_only=True,
     ),
     Variant(
         "aotinductor",
         "aot_inductor",
-        "--disable-cudagraphs",
-        exporter="--export-aot-inductor",
+        _NO_CUDAGRAPHS,
+        exporter="aot_inductor",
         inference_only=True,
     ),
     Variant("maxautotune", "max_autotune", env={"TORCHINDUCTOR_MAX_AUTOTUNE": "1"}),
     Variant(
         "deterministic_perf",
         "deterministic_perf",
-        "--disable-cudagraphs --deterministic",
+        _NO_CUDAGRAPHS | Options(deterministic=True),
         any_backend=True,
     ),
     Variant(
         "batch_invariant_accuracy",
         "batch_invariant_accuracy",
-        "--disable-cudagraphs --batch-invariant",
+        _NO_CUDAGRAPHS | Options(batch_invariant=True),
         accuracy_only=True,
     ),
 )
@@ -100,49 +109,51 @@ def parse_tag(tag: str) -> frozenset[str]:
     return frozenset(key for key, value in switches.items() if value == "true")
 
 
-def dashboard_runs(config: Config, report_name: str, tag: str) -> tuple[list[Run], list[str]]:
+@dataclass(frozen=True)
+class DashboardRun:
+    variant: Variant
+    options: Options
+    output: str
+
+    def flags(self) -> list[str]:
+        return list(spell(self.options, constants=bool(self.variant.exporter)))
+
+
+def dashboard_runs(
+    tag: str, config: Options, modes: Sequence[Mode], report_name: str, label: str
+) -> tuple[list[DashboardRun], list[str]]:
     """The runs, in upstream's order, and a notice for each key that adds none."""
     on = parse_tag(tag)
-    chosen = [each for each in VARIANTS if each.key in on]
-    usable = [each for each in chosen if each.any_backend or config.backend == "inductor"]
+    chosen = [variant for variant in VARIANTS if variant.key in on]
+    usable = [variant for variant in chosen if variant.any_backend or config.backend == "inductor"]
     notices = [
-        f"variant {each.name} is left out: it does not apply to the {config.backend} backend"
-        for each in chosen
-        if each not in usable
+        f"variant {variant.name} is left out: it does not apply to the {config.backend} backend"
+        for variant in chosen
+        if variant not in usable
     ]
     if _RETIRED in on:
         notices.append(f"{_RETIRED} is accepted for old tags, but selects no variant")
-    runs = list(_runs(config, report_name, on, usable))
-    if not runs:
-        raise UsageError(
-            f"DASHBOARD_TAG {tag!r} selects nothing for {config.name}. "
-            "Turn on training or inference, and a variant that applies, such as default."
-        )
+    config |= Options(freezing=config.freezing or "freezing" in on)
+    runs = [
+        _run(task | Options(mode=mode), variant, config, report_name, label)
+        for mode in reversed(MODES)
+        if mode in on and mode in (modes or MODES)
+        for task in _TASKS
+        for variant in usable
+        if not (variant.inference_only and mode == "training")
+        and not (variant.accuracy_only and task.task == "performance")
+    ]
     return runs, notices
 
 
-def _runs(
-    config: Config, report_name: str, on: frozenset[str], variants: list[Variant]
-) -> Iterator[Run]:
-    label = config.label or config.device
+def _run(
+    options: Options, variant: Variant, config: Options, report_name: str, label: str
+) -> DashboardRun:
+    usual: Dtype = "amp" if options.mode == "training" or label == "cpu_x86" else "bfloat16"
+    dtype = config.dtype if config.chose("dtype") else usual
+    options |= Options(dtype=dtype, backend=variant.exporter or config.backend) | variant.options
+    options |= Options(device=config.device) | compile_options(config)
+    options |= Options(freezing=variant.freezing or config.freezing)
     prefix = re.sub(r"\W", "_", config.backend.rpartition(":")[2])
-    extras = config.compile_flags()
-    for mode in ("training", "inference"):
-        if mode not in on.intersection(config.modes or on):
-            continue
-        dtype = config.dtype or ("amp" if mode == "training" or label == "cpu_x86" else "bfloat16")
-        for target, extra in _TARGETS:
-            for variant in variants:
-                if (variant.inference_only and mode == "training") or (
-                    variant.accuracy_only and target == "performance"
-                ):
-                    continue
-                flags = [f"--{target}", extra, f"--{mode}", f"--{dtype}"]
-                flags += [variant.exporter] if variant.exporter else ["--backend", config.backend]
-                flags += [*variant.flags.split(), "--device", config.device, *extras, *config.flags]
-                flags += ["--freezing"] * (variant.freezing or config.freezing or "freezing" in on)
-                output = (
-                    f"{prefix}_{variant.name}_{report_name}_{dtype}_{mode}_{label}_{target}.csv"
-                )
-                env = {**config.env, **variant.env}
-                yield Run(output, tuple(flags), env, config.suite, variant=variant.name)
+    name = f"{prefix}_{variant.name}_{report_name}_{dtype}_{options.mode}_{label}_{options.task}"
+    return DashboardRun(variant, options, f"{name}.csv")

@@ -1,0 +1,142 @@
+"""Learning how exact eager is: from an fp64 run, a second run, and runs on nudged values."""
+
+from __future__ import annotations
+
+import statistics
+import traceback
+from contextlib import nullcontext
+
+from torch import Tensor
+
+from .. import devices
+from ..failures import cause_of, failing_as
+from ..records import ModelFailure, Status
+from ..tensors import dense, same_bits
+from .bounds import Bound, Size, finite, relative_floor
+from .differences import difference_in_kind, pair_up
+from .observation import Key, Observation
+from .trial import Trial
+from .variations import SameRandomNumbers, nudged, to_fp64
+
+_NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
+
+
+class References:
+    """A bound for each of eager's real tensors, and the other answers seen for each whole one."""
+
+    def __init__(self, trial: Trial, eager: Observation) -> None:
+        self._trial, self._eager = trial, eager
+        self.notes: tuple[str, ...] = ()
+        self.bounds: dict[Key, Bound] = {}
+        self.alternatives: dict[Key, list[Tensor]] = {}
+        self.nudged = False
+        self.blinded: set[Key] = set()  # by the nudged runs, until when they could have failed
+        reference = self._in_fp64()
+        self._exact = bool(reference)
+        for key, tensor in eager.tensors().items():
+            exact = reference.get(key)
+            if exact is None or exact.shape != tensor.shape:
+                exact = tensor
+            if dense(tensor).is_floating_point():
+                self.bounds[key] = Bound(exact, tensor, self._floor(tensor), key in eager.gradients)
+            else:
+                self.alternatives[key] = [exact]
+        self._slacken_cancelling_gradients()
+        self._repeat_eager()
+
+    @property
+    def oracle(self) -> str:
+        return ("fp64" if self._exact else "eager") + "+nudged" * self.nudged
+
+    def bound(self, key: Key, wanted: Tensor) -> Bound:
+        if key in self.bounds:
+            return self.bounds[key]
+        # State that eager left alone, or a gradient that it never produced.
+        bound = Bound(wanted, wanted, self._floor(wanted), gradient=False)
+        if key.kind == "gradient":
+            bound.slack = bound.floor * self._usual_scale(key.kind)
+        return bound
+
+    def nudge(self) -> None:
+        """Run eager on weights and inputs moved by a rounding error, in opposite directions.
+
+        One eager run says little about a model with ties or kinks: it may simply have landed on
+        the same side of each as the reference.
+        """
+        self.nudged = True
+        sighted = [key for key, bound in self.bounds.items() if bound.can_fail]
+        for seed, sign in _NUDGES:
+            change = nudged(seed, sign, self._trial.precision)
+            try:
+                seen = self._trial.observe(change=change, watch=self._eager.state)
+            except Exception as error:
+                _refuse_lack_of_memory(error, "a reference run")
+                break
+            for key, tensor in seen.tensors().items():
+                self._learn(key, tensor)
+        self._slacken_cancelling_gradients()
+        self.blinded = {key for key in sighted if not self.bounds[key].can_fail}
+
+    def _floor(self, tensor: Tensor) -> float:
+        dtypes = (self._trial.precision, dense(tensor).dtype)
+        return self._trial.model.tolerance or max(map(relative_floor, dtypes))
+
+    def _in_fp64(self) -> dict[Key, Tensor]:
+        drew = self._eager.drew_random_numbers
+        try:
+            with SameRandomNumbers(self._trial.settings.device) if drew else nullcontext():
+                exact = self._trial.observe(change=to_fp64, autocast=False, watch=self._eager.state)
+        except Exception as error:
+            _refuse_lack_of_memory(error, "the fp64 reference")
+            self.notes = (f"no fp64 reference: {cause_of(error).text[:100]}",)
+            return {}
+        return exact.tensors()
+
+    def _slacken_cancelling_gradients(self) -> None:
+        """A gradient is a sum, and rounds on the scale of its terms however much they cancel."""
+        gradients = {key: bound for key, bound in self.bounds.items() if bound.gradient}
+        usual = {kind: self._usual_scale(kind) for kind in {key.kind for key in gradients}}
+        for key, bound in gradients.items():
+            weight = key._replace(name=key.name.removesuffix("bias") + "weight")
+            if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * usual[key.kind]):
+                # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
+                bound.slack = bound.floor * usual[key.kind] + 30 * bound.noise.peak
+            elif key.name.endswith(".bias") and weight in gradients:
+                bound.slack = bound.floor * gradients[weight].scale.rms  # it sums the same terms
+
+    def _usual_scale(self, kind: str) -> float:
+        scales = [bound.scale.rms for key, bound in self.bounds.items() if key.kind == kind]
+        return statistics.median_high(scales) if scales else 0.0
+
+    def _repeat_eager(self) -> None:
+        with failing_as(Status.EAGER_2ND_RUN_FAIL, Status.EAGER_2ND_RUN_OOM):
+            again = self._trial.observe()
+        usual = self._usual_scale("gradient")
+        for key, (second, first) in pair_up(again, self._eager, self._trial).items():
+            if same_bits(second, first):
+                continue
+            # Atomic additions reorder from run to run; anything beyond that is the model's doing.
+            bound = None if difference_in_kind(key, second, first) else self.bounds.get(key)
+            if bound is None or Size.of(finite(second) - finite(first)).rms > (
+                30 * bound.floor * max(bound.scale.rms, usual if bound.gradient else 0.0)
+            ):
+                raise ModelFailure(Status.EAGER_TWO_RUNS_DIFFER, f"{key} differs between runs")
+            bound.allow(bound.distance(second))
+
+    def _learn(self, key: Key, tensor: Tensor) -> None:
+        if key in self.alternatives and tensor.shape == self.alternatives[key][0].shape:
+            self.alternatives[key].append(tensor)
+        bound = self.bounds.get(key)
+        if bound is None or dense(tensor).shape != bound.reference.shape:
+            return
+        noise = bound.distance(tensor)
+        # A jump in a forward value is a step function of exact inputs (floor, ==), not rounding.
+        if bound.gradient or not self._exact or noise.rms <= 30 * bound.overall:
+            bound.allow(noise)
+
+
+def _refuse_lack_of_memory(error: Exception, run: str) -> None:
+    """Going on without that run would make the oracle depend on what else is running."""
+    if devices.is_out_of_memory(error):
+        raise ModelFailure(Status.OOM, f"{run} ran out of memory") from error
+    traceback.print_exception(error)

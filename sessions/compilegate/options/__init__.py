@@ -1,0 +1,1 @@
+"""Every option of a run, declared once, and what follows from them."""

@@ -1,0 +1,244 @@
+"""The options of a run. Flags, config keys, replay, scope and reuse all come from this table."""
+
+from __future__ import annotations
+
+import os
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from types import MappingProxyType
+from typing import Any, Literal, get_args
+
+from ..support.tables import Count, Positive
+from .declaring import Option, Role, option
+
+Mode = Literal["inference", "training"]
+Dtype = Literal["float32", "float16", "bfloat16", "amp"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+DTYPES: tuple[Dtype, ...] = get_args(Dtype)
+
+_COMPILING, _EXPECTING, _SELECTING = Role.COMPILING, Role.EXPECTING, Role.SELECTING
+_REPLAYED, _LOCAL = Role.REPLAYED, Role.LOCAL
+_TASKS = {
+    "--accuracy": ("accuracy", "compare with eager (default)"),
+    "--performance": ("performance", "compare, then time"),
+    "--compile-cost": ("compile_cost", "count the instructions that compiling takes"),
+    "--bisection": ("bisection", "run torch's compiler bisector, as `triage` does"),
+    "--sensitivity": ("sensitivity", "plant faults, as `nox -s sensitivity` does"),
+}
+_BACKENDS = {
+    "--inductor": ("inductor", "compile with Inductor (default)"),
+    "--export": ("export", "run a strict torch.export"),
+    "--export-aot-inductor": ("aot_inductor", "export, package with AOTInductor, and load"),
+}
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
+    return text
+
+
+def _device(text: str) -> str:
+    if not (text.isidentifier() and text.isascii()):
+        raise ArgumentTypeError(
+            f"{text!r} is no device type, such as cpu or cuda (CUDA_VISIBLE_DEVICES picks a GPU)"
+        )
+    return text.lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """It remembers which options it was given, so that ``lower | upper`` can lay one over another.
+
+    Make a changed copy with ``|``: ``dataclasses.replace`` would count every option as given.
+    """
+
+    # fmt: off
+    task: str = option("accuracy", "", "", _COMPILING, constants=_TASKS)
+    mode: Mode = option("inference", "", "", _COMPILING,
+        constants={f"--{mode}": (mode, f"run {mode}") for mode in MODES})
+    dtype: Dtype = option("float32", "", "", _COMPILING, key="dtype",
+        constants={f"--{dtype}": (dtype, f"compute in {dtype}") for dtype in DTYPES})
+    keep_dtypes: bool = option(False, "--keep-dtypes",
+        "cast a factory's model only if it is all float32 (default unless a dtype is named)",
+        _COMPILING)
+    amp_dtype: Literal["", "float16", "bfloat16"] = option("", "--amp-dtype",
+        "autocast to this instead of the device's default", _COMPILING)
+    backend: str = option("inductor", "--backend",
+        "a registered name, module:callable or file.py:callable", _COMPILING,
+        key="backend", metavar="B", constants=_BACKENDS)
+    backend_option: tuple[str, ...] = option((), "--backend-option",
+        "one of torch.compile's options", _COMPILING, metavar="K=V", free_text=True)
+    device: str = option("", "--device -d --devices", "cpu, cuda, xpu or any other device type",
+        _COMPILING, key="device", parse=_device)
+    dynamic_batch_only: bool = option(False, "--dynamic-batch-only",
+        "make the batch dimension dynamic, and run a second batch size", _COMPILING, key="dynamic",
+        scope={"dynamic": lambda run, _: run.dynamic_batch_only})
+    dynamic_shapes: bool = option(False, "--dynamic-shapes",
+        "make all dimensions dynamic, and run a second batch size", _COMPILING,
+        scope={"all_dynamic": lambda run, _: run.dynamic_shapes and not run.dynamic_batch_only})
+    freezing: bool = option(False, "--freezing",
+        "let Inductor fold weights into constants, in inference", _COMPILING, key="freezing",
+        scope={"freezing": lambda run, _: run.freezing and run.mode == "inference"})
+    compile_mode: str = option("", "--inductor-compile-mode", "torch.compile's mode", _COMPILING,
+        key="compile_mode", metavar="M",
+        scope={"max_autotune": lambda run, env: run.compile_mode.startswith("max-autotune")
+            or env.get("TORCHINDUCTOR_MAX_AUTOTUNE") == "1"})
+    inductor_config: tuple[str, ...] = option((), "--inductor-config -c", "an Inductor option",
+        _COMPILING, metavar="K=V", free_text=True,
+        scope={"cpp_wrapper": lambda _, env: env.get("TORCHINDUCTOR_CPP_WRAPPER") == "1"})
+    batch_invariant: bool = option(False, "--batch-invariant",
+        "require the same bits for a sample at smaller batch sizes", _COMPILING,
+        scope={"batch_invariant": lambda run, _: run.batch_invariant})
+    pretrained: bool = option(False, "--pretrained", "download and use real weights", _COMPILING,
+        scope={"pretrained": lambda run, _: run.pretrained})
+    isa: Literal["", "avx2", "avx512"] = option("", "--isa",
+        "restrict the CPU's instruction set, and check that torch obeyed", _COMPILING, key="isa",
+        scope={"avx2": lambda run, _: run.isa == "avx2",
+            "avx512": lambda run, _: run.isa == "avx512"})
+    disable_cudagraphs: bool = option(False, "--disable-cudagraphs", "do not record CUDA graphs",
+        _COMPILING, scope={"no_cudagraphs": lambda run, _: run.disable_cudagraphs
+            and (run.device, run.backend) == ("cuda", "inductor")})
+    nopython: bool = option(False, "--nopython", "make a graph break an error", _COMPILING)
+    translation_validation: bool | None = option(None, "--translation-validation",
+        "check shape guards with z3 (default: for dynamic accuracy runs)", _COMPILING)
+    deterministic: bool = option(False, "--deterministic",
+        "use deterministic kernels, also when timing", _COMPILING)
+    batch_size: Positive | None = option(None, "--batch-size", "for every model that allows it",
+        _COMPILING)
+    batch_size_file: str = option("", "--batch-size-file",
+        "lines of name,size; overrides --batch-size", _EXPECTING, metavar="FILE")
+    iterations: Positive | None = option(None, "--iterations",
+        "steps of an accuracy run (2; 3 with CUDA graphs)", _COMPILING)
+    repeat: Positive = option(30, "--repeat -n", "pairs of timing samples (30)", _COMPILING)
+    iterations_per_run: Positive = option(1, "--iterations-per-run",
+        "steps of a timing sample (1)", _COMPILING)
+    threads: Positive | None = option(None, "--threads -t",
+        "threads of a worker (accuracy 2, timing all)", _COMPILING)
+    warm_start_latency: bool = option(False, "--warm-start-latency",
+        "run twice with one compile cache, and keep the second run", _COMPILING)
+
+    only: tuple[str, ...] = option((), "--only", "a name or file.py:factory; may repeat",
+        _SELECTING, metavar="MODEL")
+    filter: tuple[str, ...] = option((), "--filter -k", "keep the models that match", _SELECTING,
+        metavar="REGEX", parse=_pattern)
+    exclude: tuple[str, ...] = option((), "--exclude -x", "drop the models that match", _SELECTING,
+        metavar="REGEX", parse=_pattern)
+    exclude_exact: tuple[str, ...] = option((), "--exclude-exact", "drop one model", _SELECTING,
+        metavar="MODEL")
+    fast: bool = option(False, "--fast", "drop the models that take over 20 s", _SELECTING)
+    run: tuple[str, ...] = option((), "--run", "only this run of the session", _SELECTING,
+        metavar="NAME", session_only=True)
+    total_partitions: Positive | None = option(None, "--total-partitions",
+        "split the suite into N shards", Role.CHECKS)
+    partition_id: Count | None = option(None, "--partition-id", "run shard N, counted from 0",
+        Role.CHECKS)
+    no_skip: bool = option(False, "--no-skip", "also run the models that the suite skips",
+        _EXPECTING)
+    no_checkout: bool = option(False, "--no-checkout",
+        "leave TorchBench's own models out; the verdict is then partial", Role.CHECKS)
+    dashboard_tag: str | None = option(None, "--dashboard-tag", "instead of DASHBOARD_TAG",
+        _EXPECTING, metavar="TAG", session_only=True)
+
+    pins: str = option("", "--pins", "pin files to lay over the defaults", _EXPECTING,
+        metavar="DIR")
+    python: str = option("", "--python", "use this interpreter's torch as it is", _EXPECTING,
+        metavar="PATH")
+    checkout: str = option("", "--checkout", "a PyTorch checkout, for test configs", _EXPECTING,
+        metavar="DIR", session_only=True)
+    baselines: str = option("", "--baselines", "baselines to lay over the project's", _EXPECTING,
+        key="baselines", metavar="DIR")
+    targets: str = option("", "--targets", "one of upstream's target files", _EXPECTING,
+        metavar="CSV", session_only=True)
+    require_baseline: bool = option(False, "--require-baseline",
+        "fail a model that no baseline row or graph-break budget holds", _REPLAYED,
+        key="require_baseline")
+    strict: bool | None = option(None, "--strict",
+        "never adapt, and fail on a stale lock or baseline (default when CI is set)", _LOCAL)
+
+    timeout: Positive = option(2000, "--timeout", "seconds for each model (2000)",
+        _REPLAYED | Role.MEASURES)
+    pass_env: tuple[str, ...] = option((), "--pass-env",
+        "let models see this variable, although its name says that it is secret", _REPLAYED,
+        key="pass_env", metavar="NAME")
+    jobs: Positive | None = option(None, "--jobs -j", "models at a time (default: the cores)",
+        _LOCAL)
+    cache: bool | None = option(None, "--cache",
+        "reuse passing results when nothing has changed (default unless strict)", _LOCAL)
+    fresh_process: bool = option(False, "--fresh-process",
+        "start an interpreter for each model instead of forking", _REPLAYED | Role.MEASURES)
+    ci: bool = option(False, "--ci", "ignore TORCHINDUCTOR_CACHE_DIR: compile caches start empty",
+        _REPLAYED)
+    cold_start_latency: bool = option(False, "--cold-start-latency", "the same as --ci", _REPLAYED)
+
+    output: str = option("", "--output", "the results file, which is replaced (bench only)",
+        _LOCAL, metavar="CSV")
+    output_directory: str = option("", "--output-directory", "a session writes to DIR/<session>",
+        _LOCAL, metavar="DIR")
+    tag: str = option("", "--tag", "add a tag column", _REPLAYED, metavar="TEXT", free_text=True)
+    explain: bool = option(False, "--explain",
+        "also write each graph break to <output>_graph_breaks.csv", _REPLAYED)
+    timing: bool = option(False, "--timing --print-memory --progress",
+        "add compile time and memory to progress", _REPLAYED)
+    print_compilation_time: bool = option(False, "--print-compilation-time",
+        "the same as --timing", _REPLAYED)
+    accept: bool = option(False, "--accept", "merge the results into the baselines", _LOCAL)
+    accept_failures: bool = option(False, "--accept-failures",
+        "the same as --accept, new failures included", _LOCAL)
+    # fmt: on
+
+    chosen: tuple[str, ...] = field(init=False)
+
+    def __new__(cls, **values: Any) -> Options:
+        self = super().__new__(cls)
+        object.__setattr__(self, "chosen", tuple(values))
+        return self
+
+    def add_to(self, lower: Options) -> Options:
+        """As ``lower | self``, but a flag that may repeat keeps the values of both."""
+        both = [n for n in self.chosen if n in lower.chosen and isinstance(getattr(self, n), tuple)]
+        joined: dict[str, Any] = {name: getattr(lower, name) + getattr(self, name) for name in both}
+        return lower | self | Options(**joined)
+
+    def __or__(self, upper: Options) -> Options:
+        return Options(**{name: getattr(o, name) for o in (self, upper) for name in o.chosen})
+
+    def chose(self, *names: str) -> bool:
+        """Was any of these given, as opposed to left at its default?"""
+        assert OPTIONS.keys() >= set(names), names
+        return any(name in self.chosen for name in names)
+
+    def without(self, *names: str) -> Options:
+        return Options(**{name: getattr(self, name) for name in self.chosen if name not in names})
+
+    def keeping(self, *names: str) -> Options:
+        return Options(**{name: getattr(self, name) for name in self.chosen if name in names})
+
+    def having(self, role: Role) -> Options:
+        return self.keeping(*(name for name in self.chosen if role in OPTIONS[name].role))
+
+    def differing_from(self, other: Options) -> Options:
+        return self.without(*(n for n in self.chosen if getattr(self, n) == getattr(other, n)))
+
+    @property
+    def narrowed(self) -> bool:
+        return bool(self.having(Role.NARROWS).chosen)
+
+    @property
+    def accepting(self) -> bool:
+        return self.accept or self.accept_failures
+
+    @property
+    def is_strict(self) -> bool:
+        if self.strict is not None:
+            return self.strict
+        return os.environ.get("CI", "").strip().lower() not in ("", "0", "false", "no")
+
+
+OPTIONS: Mapping[str, Option] = MappingProxyType(
+    {each.name: each.metadata["option"] for each in fields(Options) if each.init}
+)

@@ -1,0 +1,108 @@
+"""One planned run, together with all that carrying it out takes."""
+
+from __future__ import annotations
+
+import datetime
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from compilegate_runner.protocol import Model, Settings
+from compilegate_runner.records import Record, Status
+
+from ..catalog.plan import PlannedRun
+from ..catalog.project import Project
+from ..envs import git
+from ..options.derived import scope_of, settings_of
+from ..options.table import Options
+from ..store.results import Place, Results
+from ..support.secrets import redact, redact_variables
+from . import machine
+from .recorder import Recorder
+from .variables import worker_environ
+from .workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Execution:
+    project: Project
+    planned: PlannedRun
+    workspace: Workspace
+    csv: Path
+    place: Place
+
+    @property
+    def options(self) -> Options:
+        return self.planned.options
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_of(self.options)
+
+    @cached_property
+    def environ(self) -> dict[str, str]:
+        return worker_environ(self.workspace.env, self.options, self.planned.run.env)
+
+    def but(self, options: Options, **variables: str) -> Execution:
+        run = self.planned.run
+        run = replace(run, options=run.options | options, env={**run.env, **variables})
+        return replace(self, planned=replace(self.planned, run=run))
+
+    def recorder(self, names: Iterable[str] = ()) -> Recorder:
+        """Start the run's files, with every model, or else each of ``names``, as unfinished."""
+        planned, options, workspace = self.planned, self.options, self.workspace
+        selection, env = planned.selection, workspace.env
+        entries = selection.entries if selection else ()
+        origins = {entry.model.name: entry.model.origin for entry in entries}
+        checkouts = {
+            pin.name: pin.commit for pin in workspace.needs.pins.pins.values() if pin.checkout
+        }
+        commit, dirty = git.state_of(self.project.root)
+        settings = asdict(self.settings)
+        for free in (settings["backend_options"], settings["inductor_config"]):
+            free.update({key: redact(text) for key, text in free.items() if isinstance(text, str)})
+        results = Results(
+            name=planned.name,
+            suite=planned.suite.name,
+            task=options.task if planned.run.tool == "bench" else planned.run.tool,
+            scope=scope_of(options, {**env.environ(), **planned.run.env}),
+            models=tuple(
+                Record(name, Status.UNFINISHED, origin=origins.get(name, ""))
+                for name in names or origins
+            ),
+            place=self.place,
+            run_id=uuid.uuid4().hex,
+            started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            root=str(self.project.root),
+            commit=commit,
+            dirty=dirty,
+            command=planned.command,
+            env=redact_variables(planned.run.env),
+            settings=settings,
+            tag=redact(options.tag),
+            whole_suite=bool(selection and selection.whole),
+            skipped=selection.skipped if selection else {},
+            selectors={entry.model.name: entry.selector for entry in entries if entry.selector},
+            budgets={e.model.name: budgets for e in entries if (budgets := _budgets(e.model))},
+            baselines=self.project.relative(options.baselines),
+            require_baseline=options.require_baseline,
+            pin_set=workspace.pin_set,
+            pins={**env.checks, **{name: f"checkout of {at}" for name, at in checkouts.items()}},
+            commits=env.commits,
+            versions={"python": env.python_version, **env.versions, **checkouts},
+            hardware=machine.describe(options.device),
+            strict=options.is_strict,
+        )
+        verbose = options.timing or options.print_compilation_time
+        return Recorder(self.csv, results, planned.run.env, verbose=verbose)
+
+
+def _budgets(model: Model) -> dict[str, int]:
+    limits = {
+        "graph_breaks": model.max_graph_breaks,
+        "fallbacks_to_eager": model.max_fallbacks,
+        "recompiles": model.max_recompiles,
+    }
+    return {metric: limit for metric, limit in limits.items() if limit is not None}

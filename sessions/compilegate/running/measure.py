@@ -1,0 +1,138 @@
+"""Running a run's models and recording what they did. Nothing is gated here."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from compilegate_runner.protocol import Job, Model
+from compilegate_runner.records import Record, Status
+
+from ..support.cache import cache_directory, locked
+from ..support.console import notice
+from ..support.errors import UsageError
+from ..support.files import digest
+from . import launcher, machine
+from .execution import Execution
+from .recorder import Recorder
+from .reuse import Passes
+from .roster import roster
+from .variables import withheld
+
+
+def measure(run: Execution) -> Recorder:
+    planned, options = run.planned, run.options
+    variables = run.environ  # before any file is written: this machine may not do
+    notice(
+        f"{run.place.session or planned.suite.name}, {planned.name}: {shlex.join(planned.command)}"
+    )
+    if secrets := withheld(run.workspace.env, options, planned.run.env):
+        notice(f"models do not see {', '.join(secrets)}; pass_env or --pass-env lets one through")
+    models = roster(planned, run.workspace)
+    recorder = run.recorder()
+    passes = Passes(run, variables, recorder.results.hardware, models.checkout)
+    reused = {model.name: record for model in models.models if (record := passes.find(model))}
+    recorder.add(*models.absent, *reused.values())
+    todo = {model.name: model for model in models.models if model.name not in reused}
+    for record in _execute(run, list(todo.values()), models.checkout, recorder) if todo else ():
+        recorder.add(record)
+        passes.keep(todo[record.name], recorder.results.records[record.name])
+    if options.explain:
+        recorder.write_breaks()
+    return recorder
+
+
+def after_a_cold_run(cold: Record, warm: Record) -> Record:
+    """A warm run says something only if the cold one was sound, and its cache was used."""
+    if cold.status is not Status.PASS:
+        return replace(cold, notes=(*cold.notes, "this was the run that filled the compile cache"))
+    if warm.status is Status.PASS and not warm.effects.get("graph_cache_hits"):
+        cause = "the warm run took no graph from Inductor's cache, so it measured a cold compile"
+        return warm.failing(Status.NO_SIGNAL, cause)
+    return warm
+
+
+def _execute(
+    run: Execution, models: Sequence[Model], checkout: str, recorder: Recorder
+) -> Iterator[Record]:
+    device, timed = run.options.device, run.settings.timed
+    with (
+        locked(f"device-{device}", f"{device}: timing needs it alone", shared=not timed),
+        tempfile.TemporaryDirectory(
+            dir=cache_directory("scratch"), ignore_cleanup_errors=True
+        ) as scratch,
+    ):
+        job = _job(run, models, checkout, scratch)
+        if not run.options.warm_start_latency:
+            yield from _records(run, job, recorder)
+            return
+        notice("a first run fills the compile cache")
+        job = replace(job, compile_cache=os.path.join(scratch, "shared"))
+        cold = {record.name: record for record in _records(run, job, recorder)}
+        yield from (after_a_cold_run(each, each) for each in cold.values() if each.causes)
+        sound = tuple(model for model in models if not cold[model.name].causes)
+        for warm in _records(run, replace(job, models=sound), recorder) if sound else ():
+            yield after_a_cold_run(cold[warm.name], warm)
+
+
+def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -> Job:
+    options, env = run.options, run.workspace.env
+    # These go last on the worker's path, so that they can add modules but shadow no pinned one.
+    own = [str(run.project.root), os.getcwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    cold = options.ci or options.cold_start_latency
+    toolchain = (env.key or digest(env.python), machine.compiler_digest(run.environ))
+    return Job(
+        run.settings,
+        tuple(models),
+        scratch,
+        jobs=options.jobs,
+        timeout=options.timeout,
+        fork=launcher.can_fork() and not options.fresh_process,
+        checkout=checkout,
+        import_paths=tuple(dict.fromkeys(os.path.abspath(path) for path in own if path)),
+        toolchain_cache=str(cache_directory("toolchain", *toolchain)),
+        compile_cache="" if cold else run.environ.get("TORCHINDUCTOR_CACHE_DIR", ""),
+    )
+
+
+def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:
+    waiting = {model.name for model in job.models}
+    with launcher.launch(run.workspace.env.python, job, run.environ) as events:
+        for event in events:
+            record = Record.from_json(event["record"])
+            if event["event"] == "ready":
+                _heed_preflight(record, job, event["jobs"], recorder)
+            else:
+                waiting.discard(record.name)
+                yield record
+    for name in sorted(waiting):
+        lost = Record(name, Status.UNFINISHED, log=str(Path(job.scratch, "runner.log")))
+        yield lost.failing(Status.INFRA_ERROR, "the runner itself ended before this model did")
+
+
+def _heed_preflight(record: Record, job: Job, jobs: int, recorder: Recorder) -> None:
+    backend = job.settings.backend
+    if record.status is Status.PASS:
+        recorder.update(hardware={**recorder.results.hardware, **record.measurements})
+        notice(f"{backend} compiles a tiny function on {job.settings.device}; {jobs} at a time")
+        return
+    record = recorder.kept(record)
+    if record.status is not Status.INFRA_ERROR:
+        notice(f"{backend} {record.status} on a tiny function ({record.cause}); the models go on")
+        return
+    cause = (
+        f"{backend} cannot compile a tiny function: {record.cause.removeprefix('UnknownName: ')}"
+    )
+    names = {model.name for model in job.models}
+    recorder.update(
+        models=tuple(
+            each.failing(Status.INFRA_ERROR, cause) if each.name in names else each
+            for each in recorder.results.models
+        )
+    )
+    log = f"; the log is {recorder.csv.parent / record.log}" if record.log else "."
+    raise UsageError(f"{cause}\nNo model was run. `compilegate doctor` checks the tools{log}")

@@ -1,0 +1,1 @@
+"""Results, baselines, quarantine and targets on disk."""

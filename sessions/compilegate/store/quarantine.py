@@ -1,0 +1,63 @@
+"""Models whose failures are excused for a while, each for a stated reason and scope."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..gate.scope import ANY, AXES, Scope
+from ..support.console import notice
+from ..support.errors import UsageError
+from ..support.files import any_case, shown
+from ..support.tables import read_row, read_toml
+from .results import Results
+from .scopes import read_scope
+
+
+@dataclass(frozen=True)
+class Excuse:
+    model: str
+    suite: str
+    reason: str
+    expires: datetime.date
+    device: str = ANY
+    backend: str = ANY
+    mode: str = ANY
+    dtype: str = ANY
+    options: str = ANY
+
+
+@dataclass(frozen=True)
+class _File:
+    version: int = 1
+    quarantine: tuple[Excuse, ...] = ()
+
+
+def read_quarantine(layers: Iterable[Path]) -> Iterator[tuple[str, Excuse, Scope]]:
+    """Each entry, with where it stands."""
+    for path in (any_case(layer / "quarantine.toml") for layer in layers):
+        entries = read_row(_File, read_toml(path), shown(path)).quarantine if path.exists() else ()
+        for number, excuse in enumerate(entries, start=1):
+            where = f"{shown(path)}, quarantine {number}"
+            for key in ("model", "suite", "reason"):
+                if not getattr(excuse, key):
+                    raise UsageError(f"{where} has no {key}. Add one.")
+            yield where, excuse, read_scope((getattr(excuse, axis) for axis in AXES), where)
+
+
+def quarantined(layers: Iterable[Path], runs: Iterable[Results]) -> dict[str, str]:
+    """The reason for each model of these runs that is excused today."""
+    planned = [(name, run) for run in runs for name in run.records]
+    excused = {}
+    for _, excuse, scope in read_quarantine(layers):
+        for name, run in planned:
+            same = (excuse.model.lower(), excuse.suite.lower()) == (name.lower(), run.suite.lower())
+            if not (same and scope.reaches(run.scope)):
+                continue
+            if datetime.date.today() > excuse.expires:
+                notice(f"the quarantine of {name} expired on {excuse.expires}; renew or drop it")
+            else:
+                excused[name] = f"{excuse.reason} (until {excuse.expires})"
+    return excused

@@ -1,0 +1,59 @@
+"""The machine-wide cache folder, and locks on what is in it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from .console import notice
+from .errors import UsageError
+from .files import digest, file_name
+
+
+def cache_directory(*parts: str) -> Path:
+    root = os.environ.get("COMPILEGATE_CACHE") or platformdirs.user_cache_dir("compilegate")
+    path = shell_safe(Path(root)).joinpath(*parts)
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def shell_safe(folder: Path) -> Path:
+    """The folder, or a link to it: Inductor splits its compiler's command at spaces and quotes."""
+    folder = folder.absolute()
+    if not re.search(r"[\s'\"\\]", str(folder)):
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    links = Path(tempfile.gettempdir(), f"compilegate-{os.getuid()}")
+    links.mkdir(mode=0o700, exist_ok=True)
+    if links.lstat().st_uid != os.getuid():
+        raise UsageError(f"{links} is another user's. Set TMPDIR, or use a cache with no space.")
+    with suppress(FileExistsError):
+        (links / digest(folder)).symlink_to(folder)
+    return links / digest(folder)
+
+
+@contextmanager
+def locked(
+    name: str, waiting_for: str, *, shared: bool = False, wait: bool = True
+) -> Iterator[None]:
+    """Hold a machine-wide lock. The kernel frees it if the holder dies.
+
+    Without ``wait``, a lock that is taken raises BlockingIOError.
+    """
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with (cache_directory("locks") / file_name(name)).open("a") as file:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if not wait:
+                raise
+            notice(f"waiting for {waiting_for}")
+            fcntl.flock(file, kind)
+        yield

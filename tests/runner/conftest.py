@@ -1,0 +1,12 @@
+"""The tests in this folder call the runner directly, so they borrow the pinned env's torch."""
+
+import site
+import sys
+from pathlib import Path
+
+from helpers import ROOT, execute
+
+_built = execute([sys.executable, "-m", "compilegate", "env", "custom"], ROOT)
+assert _built.code == 0, _built.text
+for _folder in Path(_built.out.splitlines()[-1]).parents[1].glob("lib/*/site-packages"):
+    site.addsitedir(str(_folder))

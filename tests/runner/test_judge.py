@@ -1,0 +1,122 @@
+"""The bound and the judge, called directly."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compilegate_runner import faults
+from compilegate_runner.judging.batches import other_values, same_inputs
+from compilegate_runner.judging.bounds import Bound, relative_floor
+from compilegate_runner.judging.judge import Judge
+from compilegate_runner.judging.trial import Trial, call_eagerly
+from compilegate_runner.models.functions import as_module
+from compilegate_runner.models.subject import Inputs, Subject
+from compilegate_runner.protocol import Model, Settings
+from compilegate_runner.records import ModelFailure, Status
+from compilegate_runner.tasks import accuracy
+
+shapes = st.lists(st.integers(1, 9), min_size=1, max_size=3)
+scales = st.integers(-20, 6).map(lambda power: 10.0**power)
+seeds = st.integers(0, 999)
+
+
+def bound_around(shape, scale, seed):
+    generator = torch.Generator().manual_seed(seed)
+    exact = scale * (1 + torch.rand(shape, generator=generator, dtype=torch.float64))
+    return Bound(exact, exact.float(), relative_floor(torch.float32), gradient=False), exact.float()
+
+
+def trial_of(function, *args, **settings):
+    subject = Subject(as_module(function), Inputs.of(args), 4)
+    return Trial(subject, Model("m", "factory", ""), Settings(**settings))
+
+
+def ruling(trial, change=lambda output: output):
+    return Judge(trial).rule(trial.observe(lambda *call: change(call_eagerly(*call))))
+
+
+@given(shapes, scales, seeds)
+def test_other_rounding_is_within_the_bound_on_any_scale(shape, scale, seed):
+    bound, eager = bound_around(shape, scale, seed)
+    assert bound.can_fail and bound.excess(eager * (1 + 4e-7)) is None
+
+
+@given(shapes, scales, seeds)
+def test_one_element_a_percent_off_is_over_the_bound_on_any_scale(shape, scale, seed):
+    bound, eager = bound_around(shape, scale, seed)
+    eager.view(-1)[seed % eager.numel()] *= 1.01
+    excess = bound.excess(eager)
+    assert excess.error > excess.bound
+
+
+@given(seeds, st.sampled_from([0.0, 1e-7, 1e-2]), st.sampled_from([0.0, 1e-7, 1e-2]))
+def test_the_judge_lists_exactly_the_outputs_that_are_wrong(seed, first, second):
+    x = torch.randn(4, 8, generator=torch.Generator().manual_seed(seed))
+    trial = trial_of(lambda x: (x.sin(), x.exp()), x)
+    record = ruling(trial, lambda out: (out[0] * (1 + first), out[1] * (1 + second)))
+    wrong = [f"output[{index}]" for index, error in enumerate((first, second)) if error > 1e-3]
+    assert [(each.step, each.tensor) for each in record.causes] == [
+        (step, name) for step in (1, 2) for name in wrong
+    ]
+    assert (record.status is Status.PASS) == (not wrong)
+    assert all(each.error > each.bound for each in record.causes)
+
+
+def test_a_wrong_dtype_does_not_hide_a_wrong_value():
+    trial = trial_of(lambda x: (x.sin(), x.exp()), torch.randn(4, 8))
+    record = ruling(trial, lambda out: (out[0].double(), out[1] * 2))
+    assert [each.kind for each in record.causes] == ["structure"] * 2 + ["value"] * 2
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool])
+def test_whole_numbers_that_are_all_zero_are_no_signal(dtype):
+    record = ruling(trial_of(lambda x: (x > 99).to(dtype), torch.randn(4, 8)))
+    assert record.status is Status.NO_SIGNAL
+
+
+def test_a_bound_that_nudging_widens_beyond_use_is_no_pass():
+    def forward(x, y):  # exact as it stands, and chaotic once x or y moves by a rounding error
+        return x.cos(), (1e7 * (x - y) + 1).sin() @ torch.eye(8)
+
+    x = torch.randn(4, 8)
+    record = ruling(trial_of(forward, x, x.clone()), lambda out: (out[0], out[1] * 0))
+    assert (record.status, record.causes[0].tensor) == (Status.NO_SIGNAL, "output[1]")
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        *(torch.ones(4, 8), torch.zeros(3), torch.arange(5), torch.ones(2, 3, dtype=torch.long)),
+        *(torch.tensor(3), torch.ones(3, dtype=torch.bool), torch.ones(2, dtype=torch.cfloat)),
+    ],
+)
+def test_the_second_step_has_other_values_whatever_the_first_had(tensor):
+    batch = Inputs.of(tensor.clone())
+    assert not same_inputs(batch, other_values(batch)) and torch.equal(batch.args[0], tensor)
+
+
+def test_steps_that_cannot_be_told_apart_are_a_caveat():
+    (caveat,) = ruling(trial_of(lambda x: x.sum(), torch.arange(5))).caveats
+    assert "same outputs" in caveat
+
+
+def test_an_exception_in_the_judge_says_nothing_of_the_model():
+    class OneGraph:
+        def counters(self):
+            return {"unique_graphs": 1}
+
+    trial = trial_of(torch.sin, torch.randn(4, 8))
+    broken = replace(trial.observe(), outputs=None)
+    with pytest.raises(ModelFailure) as failure:
+        accuracy.rule(Judge(trial), broken, OneGraph())
+    assert failure.value.status is Status.INFRA_ERROR
+
+
+def test_an_exception_while_planting_a_fault_is_not_the_models():
+    graph = torch.fx.symbolic_trace(lambda x: (x.sin(),))
+    with pytest.raises(ModelFailure) as failure:
+        faults.Fault(output=lambda tensor: tensor[99]).run(graph, (torch.ones(2),))
+    assert failure.value.status is Status.INFRA_ERROR
