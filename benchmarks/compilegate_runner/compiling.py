@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import time
+import zipfile
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import torch
 import torch._dynamo
@@ -36,29 +39,49 @@ def find_backend(name: str) -> str | Callable[..., Any]:
     return name
 
 
-def configure(settings: Settings) -> None:
-    """Apply the settings to torch's process-wide switches. Each model has its own process."""
-    # Even to the same number: after a fork this rebuilds a pool that autograd's threads race for.
-    torch.set_num_threads(settings.threads or torch.get_num_threads())
-    exact = not settings.timed
+def configure(settings: Settings) -> ExitStack:
+    """Apply the settings to torch's process-wide switches. Closing the result undoes that."""
+    undo, exact = ExitStack(), not settings.timed
+    switches: list[tuple[Any, str, Any]] = [
+        (torch.backends.cudnn, "deterministic", exact or settings.deterministic),
+        (torch.backends.cudnn, "benchmark", False),
+        (torch._dynamo.config, "suppress_errors", False),
+        # Like Inductor's fallback_random: compiled code must draw the numbers that eager draws.
+        (torch._dynamo.config, "use_numpy_random_stream", True),
+        *(_inductor_switch(key, value) for key, value in _inductor_options(settings).items()),
+    ]
+    if settings.device != "cpu":
+        switches += _tf32_switches(allowed=not exact)
     # Not for accuracy runs, as upstream has it: Inductor then falls back to eager for scatters
     # and the like, which hides the bugs that users meet in them.
     if settings.deterministic:
         torch.use_deterministic_algorithms(True, warn_only=True)
         # Filling every allocation with NaN would double the memory traffic.
-        importlib.import_module("torch.utils.deterministic").fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    torch.backends.cudnn.deterministic = exact or settings.deterministic
-    torch.backends.cudnn.benchmark = False
-    torch.backends.cudnn.allow_tf32 = not exact
-    torch.backends.cuda.matmul.allow_tf32 = not exact
-    torch._dynamo.config.suppress_errors = False
-    # Like Inductor's fallback_random: compiled code must draw the numbers that eager draws.
-    torch._dynamo.config.use_numpy_random_stream = True
+        filling = importlib.import_module("torch.utils.deterministic")
+        switches.append((filling, "fill_uninitialized_memory", False))
     if settings.translation_validation:
         importlib.import_module("z3")
-        importlib.import_module("torch.fx.experimental._config").translation_validation = True  # type: ignore[attr-defined]
-    for key, value in _inductor_options(settings).items():
-        _set_inductor_option(key, value)
+        shapes = importlib.import_module("torch.fx.experimental._config")
+        switches.append((shapes, "translation_validation", True))
+    for owner, name, value in switches:
+        if (before := getattr(owner, name)) != value:
+            undo.callback(setattr, owner, name, before)
+            setattr(owner, name, value)
+    return undo
+
+
+def _tf32_switches(*, allowed: bool) -> list[tuple[Any, str, Any]]:
+    """Once a user has set TF32 in torch's newer way, reading it in the older one raises."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    try:
+        return [
+            (owner, "allow_tf32", allowed)
+            for owner in (cudnn, matmul)
+            if owner.allow_tf32 != allowed
+        ]
+    except RuntimeError:
+        owners = (matmul, cudnn.conv, cudnn.rnn)  # type: ignore[attr-defined]
+        return [(owner, "fp32_precision", "tf32" if allowed else "ieee") for owner in owners]
 
 
 def _inductor_options(settings: Settings) -> dict[str, Any]:
@@ -74,7 +97,7 @@ def _inductor_options(settings: Settings) -> dict[str, Any]:
     return {**{key: True for key, on in switches.items() if on}, **settings.inductor_config}
 
 
-def _set_inductor_option(key: str, value: Any) -> None:
+def _inductor_switch(key: str, value: Any) -> tuple[Any, str, Any]:
     *path, name = key.split(".")
     try:
         owner = functools.reduce(getattr, path, torch._inductor.config)
@@ -82,29 +105,53 @@ def _set_inductor_option(key: str, value: Any) -> None:
     except AttributeError:
         known = list(torch._inductor.config.shallow_copy_dict())
         raise UnknownName(f"Inductor option in torch {torch.__version__}:", key, known) from None
-    setattr(owner, name, value)
+    return owner, name, value
 
 
 def _forward(module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     return module(*args, **kwargs)
 
 
-class Compiled:
-    """A ``Call`` that compiles on first use and keeps count of what that took."""
+class Guest(Protocol):
+    """A process that is not ours, in which the user may have compiled functions of their own."""
 
-    def __init__(self, trial: Trial, backend: str | Callable[..., Any] = "") -> None:
+    has_company: bool
+
+    def wipe(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Makes a ``Compiled`` that starts from nothing. Any earlier one must not be used again."""
+
+    backend: str | Callable[..., Any]
+    guest: Guest | None = None
+
+    def __call__(self, trial: Trial) -> Compiled:
+        if self.guest:
+            self.guest.wipe()
+        else:
+            torch._dynamo.reset()
+            torch._dynamo.utils.reset_frame_count()
+        torch._dynamo.utils.graph_break_reasons.clear()
+        counters.clear()
+        return Compiled(trial, self)
+
+
+class Compiled:
+    """A ``Call`` that compiles on first use. ``code`` gathers what Inductor generates for it."""
+
+    def __init__(self, trial: Trial, compiler: Compiler) -> None:
         self._trial = trial
         self._settings = trial.settings
-        self._backend = backend or find_backend(trial.settings.backend)
+        self._backend = compiler.backend
+        self._apart = bool(compiler.guest and compiler.guest.has_company)
         self._call: Call | None = None
         self._frames_in_first_call = 0
         self._export_seconds = 0.0
-        torch._dynamo.reset()
-        torch._dynamo.utils.reset_frame_count()
-        torch._dynamo.utils.graph_break_reasons.clear()
-        counters.clear()
+        self.code: list[str] = []
 
-    def __call__(self, module: torch.nn.Module, inputs: Inputs) -> Any:
+    def __call__(self, module: Any, inputs: Inputs) -> Any:
         torch.compiler.cudagraph_mark_step_begin()
         if self._call is not None:
             return self._call(module, inputs)
@@ -113,21 +160,25 @@ class Compiled:
         try:
             return self._call(module, inputs)
         finally:
-            self._frames_in_first_call = counters["frames"]["total"]
+            self._frames_in_first_call = self.frames()
+
+    def frames(self) -> int:
+        """How often dynamo has set to work. It changes whenever its caches do."""
+        return int(counters["frames"]["total"])
 
     def _compile(self) -> Call:
         settings = self._settings
         mode = settings.compile_mode if self._backend == "inductor" else ""
         if mode == "max-autotune" and not settings.cudagraphs:
             mode = "max-autotune-no-cudagraphs"
-        forward = torch.compile(
-            _forward,
-            backend=self._backend,
-            mode=mode or None,
-            options=dict(settings.backend_options) or None,
-            fullgraph=settings.fullgraph,
-            dynamic=True if settings.dynamic == "all" else None,
-        )
+        how: dict[str, Any] = {
+            "backend": self._backend,
+            "mode": mode or None,
+            "options": dict(settings.backend_options) or None,
+            "dynamic": {"all": True, "never": False}.get(settings.dynamic),
+        }
+        how = _apart_from_the_users(**how) if self._apart else how
+        forward = torch.compile(_forward, fullgraph=settings.fullgraph, **how)
         return lambda module, inputs: forward(module, inputs.args, inputs.kwargs)
 
     def _export(self, module: torch.nn.Module, inputs: Inputs) -> Call:
@@ -152,6 +203,9 @@ class Compiled:
         else:
             package = torch._inductor.aoti_compile_and_package(program)
             loaded = torch._inductor.aoti_load_package(package)
+            with zipfile.ZipFile(package) as archive:
+                sources = [name for name in archive.namelist() if name.endswith(".cpp")]
+                self.code += [archive.read(name).decode(errors="replace") for name in sources]
         self._export_seconds = time.perf_counter() - started
         return lambda _, inputs: loaded(*inputs.args, **inputs.kwargs)
 
@@ -172,3 +226,15 @@ class Compiled:
             caveats=(*record.caveats, *[given_up] * bool(counts["recompile_limits_hit"])),
             timings={"compile": self._export_seconds or evidence.compile_seconds()},
         )
+
+
+def _apart_from_the_users(backend: Any, mode: Any, options: Any, dynamic: Any) -> dict[str, Any]:
+    """A backend equal to no other, so that neither side ever runs or counts the other's graphs."""
+    wrapper: Any = (
+        torch._TorchCompileInductorWrapper(mode, options, dynamic)
+        if backend == "inductor"
+        else torch._TorchCompileWrapper(backend, mode, options, dynamic)
+    )
+    isolates = "isolate_recompiles" in inspect.signature(torch.compile).parameters
+    how = {"backend": lambda graph, inputs: wrapper(graph, inputs), "dynamic": dynamic}
+    return {**how, "isolate_recompiles": True} if isolates else how

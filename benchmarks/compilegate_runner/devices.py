@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import random
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -45,6 +47,15 @@ def synchronize(device: str) -> None:
     _call(device, "synchronize")
 
 
+def usable(device: str) -> bool:
+    """After a failed assertion in a GPU's kernel, every later call of that process fails."""
+    try:
+        synchronize(device)
+    except RuntimeError:
+        return False
+    return True
+
+
 def reset_peak_memory(device: str) -> None:
     _call(device, "empty_cache")
     _call(device, "reset_peak_memory_stats")
@@ -59,8 +70,19 @@ def random_state(device: str) -> list[torch.Tensor]:
     return [state for state in states if state is not None]
 
 
-def reseed() -> None:
-    torch.manual_seed(SEED)
+@contextmanager
+def watching_random_numbers(device: str) -> Iterator[Callable[[], bool]]:
+    """Reseed, and give a function that says whether torch has drawn any since."""
+    reseed(device)
+    before = random_state(device)
+    yield lambda: not all(map(torch.equal, before, random_state(device)))
+
+
+def reseed(device: str = "") -> None:
+    if device == "cpu":  # torch.manual_seed would reach every other device too
+        torch.default_generator.manual_seed(SEED)
+    else:
+        torch.manual_seed(SEED)
     random.seed(SEED)
     try:
         import numpy

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import importlib
-import os
 import re
 import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dynamo.utils import counters
@@ -16,13 +16,21 @@ from torch._dynamo.utils import counters
 from .protocol import Settings
 
 
-def observed(settings: Settings, precision: torch.dtype) -> dict[str, Any]:
+@contextmanager
+def gathering(code: list[str]) -> Iterator[None]:
+    """Add the code that Inductor generates, or takes from its cache, in the meantime."""
+    lowering = importlib.import_module("torch._inductor.graph").GraphLowering
+    with mock.patch.object(lowering, "save_output_code", staticmethod(code.append), create=True):
+        yield
+
+
+def observed(
+    settings: Settings, precision: torch.dtype, generated: Sequence[str]
+) -> dict[str, Any]:
     effects: dict[str, Any] = {"precision": str(precision).removeprefix("torch.")}
     if not settings.uses_inductor:
         return effects
-    cache = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
-    files = [path for suffix in ("py", "cpp") for path in cache.rglob(f"*.{suffix}")]
-    code = "\n".join(path.read_text(errors="replace") for path in files)
+    code = "\n".join(generated)
     inductor = counters["inductor"]
     effects.update(
         frozen_parameters=len(set(re.findall(r"_frozen_param\d+", code))),
@@ -30,7 +38,7 @@ def observed(settings: Settings, precision: torch.dtype) -> dict[str, Any]:
         symbolic_sizes=len(set(re.findall(r"\b(s\d+) = ", code))),
         autotuned_operations=inductor["select_algorithm_autotune"],
         cudagraphs_recorded=_cudagraphs_recorded(),
-        aot_packages=len(list(cache.rglob("*.pt2"))),
+        aot_packages=int(settings.backend == "aot_inductor" and bool(generated)),
         graph_cache_hits=inductor["fxgraph_cache_hit"],
         graph_cache_misses=inductor["fxgraph_cache_miss"],
     )

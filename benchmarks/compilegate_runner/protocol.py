@@ -10,6 +10,11 @@ from typing import Any
 
 SEED = 1337
 OWN_DTYPES = "own"  # in place of a dtype: whatever the model and its inputs have
+# In the order in which they run: first those that can use the example's graph as it is.
+PROBES = (
+    *("metadata", "values", "steps", "errors"),
+    *("sizes", "layouts", "scalars", "overlap", "dropout"),
+)
 BOOT = Path(__file__).with_name("boot.py")
 
 
@@ -28,6 +33,8 @@ class Model:
     tokens: int = 128
     weights: str = ""
     loss: str = ""
+    script: str = ""
+    probes: tuple[str, ...] = ()
     dynamic_dims: Mapping[str, int] = field(default_factory=dict)
     fixed_batch: bool = False
     needs_grad: bool = False
@@ -46,8 +53,12 @@ class Model:
 
     @property
     def origin(self) -> str:
-        return {"checkout": "checkout", "factory": "user", "class": "user"}.get(
-            self.source, "library"
+        return (
+            "user"
+            if self.source in ("factory", "class", "call")
+            else "checkout"
+            if self.source == "checkout"
+            else "library"
         )
 
 

@@ -41,6 +41,14 @@ def _import_module(name: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     path = path.resolve()
+    if (path.parent / "__init__.py").exists() and path.stem.isidentifier():
+        top = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+        sys.path.append(str(top))
+        dotted = ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__")
+        package = importlib.util.find_spec(dotted.partition(".")[0])
+        if package and Path(package.origin or "").is_relative_to(top):  # not another of that name
+            sys.dont_write_bytecode = True
+            return importlib.import_module(dotted)
     # Dynamo imports a function's module by name, so the name must be unique and registered.
     name = path.stem if path.stem.isidentifier() else "user_file"
     while name in sys.modules:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import faulthandler
 import importlib
-import json
 import os
 import sys
 import time
 import traceback
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -18,10 +17,11 @@ from . import compiling, devices
 from .failures import cause_of, failing_as
 from .judging.trial import Trial
 from .models.loading import load
+from .processes.notes import Note
 from .processes.pool import DUMP_STACK, Assignment
-from .protocol import Job, Model
+from .protocol import Job, Model, Settings
 from .records import ModelFailure, Record, Status
-from .tasks import preflight
+from .tasks import accuracy, preflight
 
 
 def work(job: Job, assignment: Assignment) -> None:
@@ -38,8 +38,12 @@ def work(job: Job, assignment: Assignment) -> None:
             # First, because importing a vendor's backend may be what registers its device.
             compiling.find_backend(job.settings.backend)
             devices.select(job.settings.device, assignment.device)
-            compiling.configure(job.settings)
-        record = preflight.run(job.settings) if model is None else _run(job, model)
+            _configure(job.settings)
+        record = (
+            preflight.run(job.settings)
+            if model is None
+            else _run(job, model, Path(assignment.result))
+        )
     except ModelFailure as failure:
         record = failure.record(model.name if model else "preflight")
     except SystemExit as exit_:
@@ -48,12 +52,16 @@ def work(job: Job, assignment: Assignment) -> None:
         cause = f"exited with status {1 if message else exit_.code or 0} before it had a result"
         record = Record(model.name if model else "preflight", Status.UNFINISHED)
         record = record.failing(Status.CRASHED, f"{cause}{message}"[:400], "process")
-    unfinished = Path(assignment.result + ".part")
-    unfinished.write_text(json.dumps(asdict(record)))
-    unfinished.replace(assignment.result)
+    Note(record).write(Path(assignment.result))
 
 
-def _run(job: Job, model: Model) -> Record:
+def _configure(settings: Settings) -> None:
+    # Even to the same number: after a fork this rebuilds a pool that autograd's threads race for.
+    torch.set_num_threads(settings.threads or torch.get_num_threads())
+    compiling.configure(settings)
+
+
+def _run(job: Job, model: Model, result: Path) -> Record:
     settings = job.settings
     sys.path.extend(filter(None, [model.extra_packages]))
     if model.dtype:
@@ -64,15 +72,27 @@ def _run(job: Job, model: Model) -> Record:
             subject, settings = load(model, settings, job)
         except NotImplementedError as error:
             raise ModelFailure(Status.MODEL_FAIL_TO_LOAD, cause_of(error)) from error
-        compiling.configure(settings)  # loading a TorchBench model flips some of the switches
+        _configure(settings)  # loading a TorchBench model flips some of the switches
         for key, value in model.dynamo_config.items():
             setattr(torch._dynamo.config, key, value)
         trial = Trial(subject, model, settings)
     loading = time.perf_counter() - started
+    compiler = compiling.Compiler(compiling.find_backend(settings.backend))
+
+    def finished(record: Record) -> Record:
+        timings = {"load": loading, **record.timings}
+        return replace(record, batch_size=subject.batch_size, timings=timings)
+
+    def progress(record: Record, probe: str = "", variant: str = "") -> None:
+        Note(finished(record), probe, variant).write(result)
+
     try:
-        record: Record = importlib.import_module(f"{__package__}.tasks.{settings.task}").run(trial)
+        if settings.task == "accuracy":
+            earlier = Note.read(result)
+            return finished(
+                accuracy.run(trial, compiler, progress, earlier.record if earlier else None)
+            )
+        task = importlib.import_module(f"{__package__}.tasks.{settings.task}")
+        return finished(task.run(trial, compiler))
     except ModelFailure as failure:
-        record = failure.record(model.name)
-    return replace(
-        record, batch_size=subject.batch_size, timings={"load": loading, **record.timings}
-    )
+        return finished(failure.record(model.name))

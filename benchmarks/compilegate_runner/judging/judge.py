@@ -68,7 +68,12 @@ class Judge:
         record = replace(self.blank, oracle=references.oracle, notes=references.notes)
         if causes:
             return replace(record, status=Status.FAIL_ACCURACY, causes=tuple(causes.values()))
-        if blinded := [key for key in pairs if key in references.blinded]:
+        blinded = [key for key in pairs if key in references.blinded]
+        # Without fp64, a gradient that is zero in exact arithmetic shows itself in just this way.
+        excusable = [
+            key for key in blinded if references.bounds[key].gradient and not references.exact
+        ]
+        if blinded := [key for key in blinded if key not in excusable]:
             problem = (
                 "it was over its bound, and a rounding error moves it so far that any would do"
             )
@@ -81,6 +86,7 @@ class Judge:
         )
         bounds = references.bounds.items()
         weak = [key for key, b in bounds if b.scale.rms and not b.can_fail and not b.slack]
+        weak = list(dict.fromkeys([*excusable, *weak]))
         caveats = [f"{len(weak)} tensors are mostly rounding error, such as {key}" for key in weak]
         return replace(
             record, notes=(*record.notes, *ties), caveats=(*record.caveats, *caveats[:1])
@@ -118,6 +124,7 @@ class Judge:
     def _steps_are_alike(self) -> bool:
         outputs = self.eager.outputs
         later = {key: value for key, value in outputs.items() if (key.step or 1) > 1}
+        later = later if self._trial.batches else {}  # a script chooses its own inputs
         return (
             bool(later)
             and not self.eager.state

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..records import Cause
+from ..tensors import leaves
 
 
 class Key(NamedTuple):
@@ -24,6 +25,14 @@ class Key(NamedTuple):
         return Cause(f"{self}: {problem}", kind, self.step, self.name, **figures)
 
 
+class Layout(NamedTuple):
+    """A dimension of size one has no stride to speak of."""
+
+    strides: tuple[int | None, ...]
+    requires_grad: bool
+    aliases: frozenset[str]
+
+
 @dataclass
 class Observation:
     """``state`` holds the inputs, buffers and parameters that changed."""
@@ -32,9 +41,17 @@ class Observation:
     losses: dict[Key, Tensor] = field(default_factory=dict)
     gradients: dict[Key, Any] = field(default_factory=dict)
     state: dict[Key, Tensor] = field(default_factory=dict)
+    layouts: dict[Key, Layout] = field(default_factory=dict)
     drew_random_numbers: bool = False
     passed_through: set[Key] = field(default_factory=set)
     unowned_weights: int = 0
+
+    def keep_outputs(self, output: Any, name: str, step: int | None) -> dict[Key, Any]:
+        """Keep a copy of each part of an output, and give the parts themselves."""
+        parts = {Key("output", path, step): leaf for path, leaf in leaves(output, name)}
+        for key, leaf in parts.items():
+            self.outputs[key] = leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
+        return parts
 
     def values(self) -> dict[Key, Any]:
         return {**self.outputs, **self.state, **self.losses, **self.gradients}

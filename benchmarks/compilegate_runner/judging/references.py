@@ -32,7 +32,7 @@ class References:
         self.nudged = False
         self.blinded: set[Key] = set()  # by the nudged runs, until when they could have failed
         reference = self._in_fp64()
-        self._exact = bool(reference)
+        self.exact = bool(reference)
         for key, tensor in eager.tensors().items():
             exact = reference.get(key)
             if exact is None or exact.shape != tensor.shape:
@@ -46,7 +46,7 @@ class References:
 
     @property
     def oracle(self) -> str:
-        return ("fp64" if self._exact else "eager") + "+nudged" * self.nudged
+        return ("fp64" if self.exact else "eager") + "+nudged" * self.nudged
 
     def bound(self, key: Key, wanted: Tensor) -> Bound:
         if key in self.bounds:
@@ -131,7 +131,7 @@ class References:
             return
         noise = bound.distance(tensor)
         # A jump in a forward value is a step function of exact inputs (floor, ==), not rounding.
-        if bound.gradient or not self._exact or noise.rms <= 30 * bound.overall:
+        if bound.gradient or not self.exact or noise.rms <= 30 * bound.overall:
             bound.allow(noise)
 
 

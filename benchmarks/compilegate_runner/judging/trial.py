@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from .. import devices
-from ..models.subject import Inputs, Subject
+from ..models.subject import Inputs, Subject, member_of
 from ..protocol import OWN_DTYPES, SEED, Model, Settings
 from ..tensors import leaves, map_tensors, same_bits, through_storage, unbacked_zeros
 from .batches import dims_to_mark, one_sample_more, other_values
+from .layouts import layouts_of
 from .observation import Key, Observation
 
-Call = Callable[[nn.Module, Inputs], Any]
+Call = Callable[[Any, Inputs], Any]
 Change = Callable[[Tensor], Tensor]
 
 
@@ -34,18 +35,29 @@ class Trial:
         self.subject = subject
         self.model = model
         self.settings = settings
-        self.dynamic_dims = dims_to_mark(subject, model) if settings.dynamic else {}
-        both = (subject.inputs, replace(other_values(subject.inputs), made="other values"))
-        self.batches = [both[step % 2] for step in range(settings.iterations)]
+        marks = settings.dynamic in ("batch", "all") and subject.inputs.tensors()
+        self.dynamic_dims = dims_to_mark(subject, model) if marks else {}
+        self.batches: list[Inputs] = []
+        for example in subject.examples:
+            other = replace(other_values(example), made="other values")
+            self.batches += [(example, other)[step % 2] for step in range(settings.iterations)]
         if self.dynamic_dims:
             larger = one_sample_more(subject.inputs, self.dynamic_dims)
             self.batches.append(replace(larger, made="larger"))
         self.running = subject.inputs
         self.differentiates = settings.training
+        self.notes_layouts = False
+
+    def of(self, batches: Iterable[Inputs], subject: Subject | None = None) -> Trial:
+        """The same, with other batches."""
+        trial = copy.copy(self)
+        trial.batches, trial.subject = list(batches), subject or self.subject
+        return trial
 
     def keep_first_values(self) -> None:
-        steps = self.settings.iterations
-        self.batches[:steps] = [self.subject.inputs] * steps
+        for index, batch in enumerate(self.batches):
+            if batch.made == "other values":
+                self.batches[index] = self.batches[index - 1]
 
     @property
     def precision(self) -> torch.dtype:
@@ -64,10 +76,14 @@ class Trial:
         """The gradient mode and autocast of a forward pass."""
         stack = ExitStack()
         stack.enter_context(torch.set_grad_enabled(self.settings.training or self.model.needs_grad))
-        if autocast and self.settings.dtype == "amp":
-            dtype = getattr(torch, self.settings.amp_dtype) if self.settings.amp_dtype else None
-            stack.enter_context(torch.autocast(torch.device(self.settings.device).type, dtype))
+        stack.enter_context(self.autocast(autocast))
         return stack
+
+    def autocast(self, wanted: bool) -> AbstractContextManager[object]:
+        if not wanted or self.settings.dtype != "amp":
+            return nullcontext()
+        dtype = getattr(torch, self.settings.amp_dtype) if self.settings.amp_dtype else None
+        return torch.autocast(torch.device(self.settings.device).type, dtype)
 
     def fresh_module(self, change: Change = torch.clone) -> nn.Module:
         module = self.subject.module
@@ -88,7 +104,7 @@ class Trial:
     def restore(self, module: nn.Module) -> None:
         """Undo a run's changes to a copy in place, so that compiled code still accepts it."""
         initial = self.initial_state()
-        for name, tensor in _module_state(module).items():
+        for name, tensor in module_state(module).items():
             if name in initial and tensor.shape == initial[name].shape:
                 tensor.copy_(initial[name])
             elif name in initial:
@@ -99,7 +115,8 @@ class Trial:
         inputs: Inputs = map_tensors(batch, through_storage(change))
         tensors = inputs.tensors()
         for name, dim in self.dynamic_dims.items():
-            torch._dynamo.maybe_mark_dynamic(tensors[name], dim)
+            if name in tensors and dim < tensors[name].dim():  # another case may lack it
+                torch._dynamo.maybe_mark_dynamic(tensors[name], dim)
         return inputs
 
     def observe(
@@ -117,25 +134,26 @@ class Trial:
         """
         module = self.fresh_module(change) if module is None else module
         seen, state = Observation(), {}
-        devices.reseed()
-        random_state = devices.random_state(self.settings.device)
-        for step, batch in enumerate(self.batches, start=1):
-            self.running = batch
-            inputs = self.fresh_inputs(batch, change)
-            self._step(call, module, inputs, seen, step, autocast)
-            state.update(_named("state", "input ", inputs.tensors(), step))
-        state.update(_module_state(module))
-        initial = self.initial_state()
-        if watch is None:
-            watch = [name for name in state if not same_bits(state[name], initial.get(name))]
-        seen.state = {name: state[name].detach() for name in watch if name in state}
-        seen.drew_random_numbers = not all(
-            map(torch.equal, random_state, devices.random_state(self.settings.device))
-        )
+        with devices.watching_random_numbers(self.settings.device) as drew:
+            for step, batch in enumerate(self.batches, start=1):
+                self.running = batch
+                inputs = self.fresh_inputs(batch, change)
+                self._step(call, module, inputs, seen, step, autocast)
+                state.update(_named("state", "input ", inputs.tensors(), step))
+        seen.state = self.changed({**state, **module_state(module)}, watch)
+        seen.drew_random_numbers = drew()
         return seen
 
+    def changed(
+        self, state: Mapping[Key, Tensor], watch: Collection[Key] | None
+    ) -> dict[Key, Tensor]:
+        if watch is None:
+            initial = self.initial_state()
+            watch = [key for key in state if not same_bits(state[key], initial.get(key))]
+        return {key: state[key].detach() for key in watch if key in state}
+
     def initial_state(self) -> dict[Key, Tensor]:
-        state = _module_state(self.subject.module)
+        state = module_state(self.subject.module)
         for step, batch in enumerate(self.batches, start=1):
             state.update(_named("state", "input ", batch.tensors(), step))
         return state
@@ -163,12 +181,14 @@ class Trial:
         given = list(inputs.tensors().values())
         versions = {id(each): each._version for each in given}
         with self.context(autocast):
-            output = call(module, inputs)
-        for path, leaf in leaves(output, "output"):
-            name = Key("output", path, step)
-            seen.outputs[name] = leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
+            output = call(member_of(module, inputs), inputs)
+        parts = seen.keep_outputs(output, "output", step)
+        for key, leaf in parts.items():
             if id(leaf) in versions and leaf._version == versions[id(leaf)]:
-                seen.passed_through.add(name)
+                seen.passed_through.add(key)
+        if self.notes_layouts:
+            others = {**_named("state", "input ", inputs.tensors()), **module_state(module)}
+            seen.layouts.update(layouts_of(parts, others))
         loss = self.loss(output) if self.settings.training else None
         if loss is None:
             return
@@ -176,6 +196,8 @@ class Trial:
         owners = _gradient_owners(module, inputs, step)
         if self.model.origin == "user":
             seen.unowned_weights = len(_weights_behind(output) - set(map(id, owners.values())))
+            if seen.unowned_weights:  # they are not our copies, so they must be left alone
+                return
         loss.backward()
         for name, gradient in _take_gradients(owners):
             # Summed over the steps: one copy is kept, and a fault in any step still shows.
@@ -230,7 +252,7 @@ def _attributes(module: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def _module_state(module: nn.Module) -> dict[Key, Tensor]:
+def module_state(module: nn.Module) -> dict[Key, Tensor]:
     return {
         **_named("state", "attribute ", _attributes(module)),
         **_named("state", "buffer ", dict(module.named_buffers())),

@@ -14,7 +14,8 @@ from .. import devices
 from ..protocol import OWN_DTYPES, Job, Model, Settings, checkout_models
 from ..references import resolve
 from ..tensors import map_tensors, through_storage
-from . import libraries, weights
+from . import libraries, samples, weights
+from .cases import subject_of
 from .functions import as_module
 from .subject import Inputs, Subject
 
@@ -38,6 +39,8 @@ def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]
             subject = _from_checkout(model, settings, job.checkout, 2)
     elif model.origin == "user":
         subject = _from_user(model)
+    elif model.source == "sample":
+        subject = samples.from_sample(model, settings)
     else:
         with weights.TiledRandom():
             subject = _LIBRARIES[model.source](model, batch_size or 4, settings.pretrained)
@@ -50,12 +53,13 @@ def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]
     if own and subject.float_types() - {torch.float32}:
         settings = replace(settings, dtype=OWN_DTYPES)
     subject = _cast(subject, settings.device, None if own else wide)
-    _set_mode(subject, settings)
+    subject = set_mode(subject, settings, model)
     if seeded and not settings.training:
         weights.calibrate(subject)
     if settings.dtype in ("bfloat16", "float16"):
         subject = _cast(subject, settings.device, getattr(torch, settings.dtype))
-    return replace(subject, loss=resolve(model.loss) if model.loss else None), settings
+    loss, script = (resolve(name) if name else None for name in (model.loss, model.script))
+    return replace(subject, loss=loss, script=script), settings
 
 
 def _batch_size(model: Model, settings: Settings) -> int | None:
@@ -93,11 +97,7 @@ def _from_user(model: Model) -> Subject:
     made = resolve(model.target)()
     if model.source == "class":
         made = (made, made.get_example_inputs())
-    if not (isinstance(made, (tuple, list)) and len(made) == 2 and callable(made[0])):
-        raise TypeError(f"{model.target} must return (module, inputs), not {type(made).__name__}")
-    inputs = Inputs.of(made[1])
-    sizes = [len(tensor) for tensor in inputs.tensors().values() if tensor.dim()]
-    return Subject(as_module(made[0]), inputs, sizes[0] if sizes else 1)
+    return subject_of(made, model.target, has_script=bool(model.script))
 
 
 def _cast(subject: Subject, device: str, dtype: torch.dtype | None) -> Subject:
@@ -105,16 +105,19 @@ def _cast(subject: Subject, device: str, dtype: torch.dtype | None) -> Subject:
         return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
 
     module = subject.module._apply(move)  # unlike Module.to, this leaves complex tensors whole
-    return replace(
-        subject, module=module, inputs=map_tensors(subject.inputs, through_storage(move))
-    )
+    inputs, *more = map_tensors(subject.examples, through_storage(move))
+    return replace(subject, module=module, inputs=inputs, more_inputs=tuple(more))
 
 
-def _set_mode(subject: Subject, settings: Settings) -> None:
+def set_mode(subject: Subject, settings: Settings, model: Model) -> Subject:
     subject.module.train(settings.training)
     if not settings.training:
-        return
-    weights.disable_dropout(subject.module)
-    if not any(parameter.requires_grad for parameter in subject.module.parameters()):
-        for tensor in subject.inputs.tensors().values():
+        return subject
+    tensors = [tensor for example in subject.examples for tensor in example.tensors().values()]
+    marked = tensors if model.source in ("sample", "call") else []  # these say what needs one
+    if not any(each.requires_grad for each in (*subject.module.parameters(), *marked)):
+        for tensor in tensors:
             tensor.requires_grad_(tensor.is_floating_point())
+    # The dropout of a transformers model was switched off in its config, before it was built.
+    usual = 0.1 if model.source == "transformers" else 0.0
+    return replace(subject, dropout_rates=weights.disable_dropout(subject.module, usual))

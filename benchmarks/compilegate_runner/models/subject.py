@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
@@ -18,6 +18,7 @@ class Inputs:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     made: str = ""  # how these differ from the model's own, if they do
+    member: int | None = None  # which of a factory's modules they are for, if it has several
 
     @classmethod
     def of(cls, value: Any) -> Inputs:
@@ -40,20 +41,47 @@ class Inputs:
         }
 
 
+class Cases(torch.nn.ModuleList):
+    """The modules of a factory whose cases have different ones."""
+
+
 @dataclass(frozen=True)
 class Subject:
+    """``more_inputs`` are its other cases, and ``dropout_rates`` those that were set to zero."""
+
     module: torch.nn.Module
     inputs: Inputs
     batch_size: int
     loss: Callable[[Any], torch.Tensor] | None = None
+    script: Callable[[Any], Any] | None = None
+    more_inputs: tuple[Inputs, ...] = ()
+    dropout_rates: Mapping[tuple[str, str], float] = field(default_factory=dict)
+
+    @property
+    def examples(self) -> tuple[Inputs, ...]:
+        return self.inputs, *self.more_inputs
+
+    @property
+    def has_example(self) -> bool:
+        """A model that comes with a script need have none."""
+        return bool(self.inputs.args or self.inputs.kwargs or not self.script)
+
+    def each_case(self) -> list[Subject]:
+        return [replace(self, inputs=inputs, more_inputs=()) for inputs in self.examples]
 
     @property
     def code(self) -> CodeType | None:
         """That of the function which a call starts in."""
-        start = vars(self.module).get("function", self.module.forward)
+        module = member_of(self.module, self.inputs)
+        start = vars(module).get("function", module.forward)
         return getattr(inspect.unwrap(start), "__code__", None)
 
     def float_types(self) -> set[torch.dtype]:
         """Those of its weights and inputs."""
-        tensors = [*self.module.parameters(), *self.inputs.tensors().values()]
+        inputs = (tensor for example in self.examples for tensor in example.tensors().values())
+        tensors = [*self.module.parameters(), *inputs]
         return {tensor.dtype for tensor in tensors if tensor.is_floating_point()}
+
+
+def member_of(module: torch.nn.Module, inputs: Inputs) -> torch.nn.Module:
+    return module if inputs.member is None else module.get_submodule(str(inputs.member))

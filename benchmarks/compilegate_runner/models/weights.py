@@ -80,11 +80,17 @@ def calibrate(subject: Subject) -> None:
             norm.running_var += 0.1 * norm.running_var.mean()
 
 
-def disable_dropout(module: nn.Module) -> None:
-    """Zero dropout rates, so that an fp64 run sees the same network as the others."""
-    for each in module.modules():
+def disable_dropout(module: nn.Module, usual: float) -> dict[tuple[str, str], float]:
+    """Zero dropout rates, so that an fp64 run sees the same network as the others.
+
+    Gives each rate as it was. A dropout layer that was off already is given the ``usual`` one.
+    """
+    rates = {}
+    for path, each in module.named_modules():
         if isinstance(each, nn.modules.dropout._DropoutNd):
-            each.p = 0.0
+            rates[path, "p"], each.p = each.p or usual, 0.0
         for name in _DROPOUT_ATTRIBUTES:
-            if isinstance(vars(each).get(name), float):
+            if isinstance(rate := vars(each).get(name), float):
+                rates[path, name] = rate
                 setattr(each, name, 0.0)
+    return {place: rate for place, rate in rates.items() if rate}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import shutil
@@ -15,8 +14,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..protocol import Job
-from ..records import Record, Status, how_it_ended
+from ..records import Cause, Record, Status, how_it_ended
 from . import logs
+from .notes import Note
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 _POLL_SECONDS = 0.02
@@ -52,6 +52,7 @@ class _Running:
     started: float
     timeout: float
     gigabytes: float
+    limits: Limits
     shared: bool = False
     late: bool = False
     deadline: float = float("inf")
@@ -121,12 +122,13 @@ class Pool:
         factor = (2.0 if settings.training else 1.0) * (1.5 if heavy else 1.0)
         return self._job.models[index].gigabytes * factor
 
-    def _launch(self, index: int | None, limits: Limits) -> None:
+    def _launch(self, index: int | None, limits: Limits, *, resuming: bool = False) -> None:
         job = self._job
         model = None if index is None else job.models[index]
         folder = Path(job.scratch, "preflight" if index is None else str(index))
-        shutil.rmtree(folder, ignore_errors=True)
-        (folder / "cache").mkdir(parents=True)
+        if not resuming:
+            shutil.rmtree(folder, ignore_errors=True)
+        (folder / "cache").mkdir(parents=True, exist_ok=True)
         busy = [worker.assignment.device for worker in self._running.values()]
         assignment = Assignment(
             index,
@@ -147,6 +149,7 @@ class Pool:
             time.monotonic(),
             timeout,
             0.0 if index is None else self._gigabytes(index),
+            limits,
         )
         for worker in self._running.values():
             worker.shared |= len(self._running) > 1
@@ -179,26 +182,40 @@ class Pool:
                 },
                 peak_gigabytes=usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
             )
+            starved = (code == -signal.SIGKILL and not late) or record.status in _OUT_OF_MEMORY
+            if not (starved and worker.shared) and self._has_probes_left(worker, record):
+                Note(record).write(Path(worker.assignment.result))
+                self._launch(worker.assignment.model, worker.limits, resuming=True)
+                continue
             shutil.rmtree(Path(worker.assignment.log).with_name("cache"), ignore_errors=True)
-            killed = code == -signal.SIGKILL and not late
-            yield worker, record, killed or record.status in _OUT_OF_MEMORY
+            yield worker, record, starved
+
+    def _has_probes_left(self, worker: _Running, record: Record) -> bool:
+        """A probe may end its process, or leave the device unusable. A new one runs the rest."""
+        index = worker.assignment.model
+        wanted = () if index is None else self._job.models[index].probes
+        passed = record.without_probes().status is Status.PASS
+        return passed and 0 < len(record.probes) < len(wanted)
 
 
 def _record(worker: _Running, code: int, late: bool) -> Record:
     """A written result counts only if the process then ended well: heaps are checked late."""
-    result = Path(worker.assignment.result)
-    written = Record.from_json(json.loads(result.read_text())) if result.exists() else None
-    if written and code == 0 and not late:
-        return written
+    note = Note.read(Path(worker.assignment.result))
+    written = note.record if note else None
+    if note and not note.probe and code == 0 and not late:
+        return note.record
     if late:
         status, cause = Status.TIMEOUT, f"no result within {worker.timeout:g} s"
     else:
         status, cause = Status.CRASHED, how_it_ended(code)
+    if note and note.probe:
+        ended = Cause(cause, "process", variant=note.variant)
+        return note.record.with_probe(Record(note.probe, status, (ended,)))
     if written is None:
         cause += " before it had a result" if code >= 0 else ""
         return Record(worker.name, status).failing(status, cause, "process")
-    note = f"it had already reported {written.status}"
-    return replace(written, notes=(*written.notes, note)).failing(status, cause, "process")
+    reported = f"it had already reported {written.status}"
+    return replace(written, notes=(*written.notes, reported)).failing(status, cause, "process")
 
 
 def _kill_group(pid: int) -> None:

@@ -2,42 +2,96 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any, Protocol
 
 import torch
 
 from .. import effects
-from ..compiling import Compiled
+from ..compiling import Compiled, Compiler
 from ..failures import failing_as
 from ..judging.judge import Judge
 from ..judging.observation import Observation
+from ..judging.scripts import ScriptTrial
 from ..judging.trial import Trial
+from ..probes.running import run_probes
 from ..records import ModelFailure, Record, Status
 from ..tensors import leaves, map_tensors, same_bits
 
 
-def run(trial: Trial) -> Record:
-    judge = Judge(trial)
-    compiled, module = Compiled(trial), trial.fresh_module()
-    record = check(trial, judge, compiled, module)
-    if record.status is Status.PASS and trial.settings.batch_invariant:
-        return _check_batch_invariance(trial, compiled, module, record)
+class Progress(Protocol):
+    """Hears of the record so far, and of the probe and variant that are about to run."""
+
+    def __call__(self, record: Record, probe: str = "", variant: str = "") -> None: ...
+
+
+def run(
+    trial: Trial,
+    compiler: Compiler,
+    progress: Progress | None = None,
+    earlier: Record | None = None,
+) -> Record:
+    """The script, the examples, and then the probes. ``earlier`` is what a crashed worker left."""
+    record, compiled = (earlier, None) if earlier else _script_and_examples(trial, compiler)
+    if record.without_probes().status is not Status.PASS:
+        return record
+    names = [name for name in trial.model.probes if name not in (p.name for p in record.probes)]
+
+    def announce(probe: str, variant: str) -> None:
+        if progress:
+            progress(record, probe, variant)
+
+    if trial.subject.has_example:
+        for probe in run_probes(trial, names, compiler, compiled, announce):
+            record = record.with_probe(probe)
+    else:
+        for name in names:
+            record = record.with_probe(Record(name, Status.NOT_APPLICABLE))
     return record
 
 
+def _script_and_examples(trial: Trial, compiler: Compiler) -> tuple[Record, Compiled | None]:
+    scripted = None
+    if trial.subject.script:
+        steps = ScriptTrial(trial.subject, trial.model, trial.settings)
+        scripted = check(steps, Judge(steps), compiler(steps), steps.fresh_module())
+        if scripted.status is not Status.PASS or not trial.subject.has_example:
+            return scripted, None
+    judge = Judge(trial)
+    compiled, module = compiler(trial), trial.fresh_module()
+    record = check(trial, judge, compiled, module)
+    if record.status is Status.PASS and trial.settings.batch_invariant:
+        record = _check_batch_invariance(trial, compiled, module, record)
+    return _together(record, scripted) if scripted else record, compiled
+
+
+def _together(examples: Record, scripted: Record) -> Record:
+    """Budgets and baselines hold for both, so each count is the greater of the two."""
+    listed: dict[str, Any] = {
+        name: tuple(dict.fromkeys(getattr(examples, name) + getattr(scripted, name)))
+        for name in ("breaks", "failed_guards", "notes", "caveats")
+    }
+    counters = {
+        name: max(count, scripted.counters[name]) for name, count in examples.counters.items()
+    }
+    return replace(examples, counters=counters, **listed)
+
+
 def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Module) -> Record:
+    gathering = effects.gathering(compiled.code) if trial.settings.uses_inductor else nullcontext()
     try:
-        with failing_as(Status.FAIL_TO_RUN):
+        with failing_as(Status.FAIL_TO_RUN), gathering:
             seen = trial.observe(compiled, module)
     except ModelFailure as failure:
         record = failure.record(trial.model.name)
     else:
         record = rule(judge, seen, compiled)
-    observed = effects.observed(trial.settings, trial.precision)
+    observed = effects.observed(trial.settings, trial.precision, compiled.code)
     caveats = effects.missing(trial.settings, observed) if record.status is Status.PASS else ()
     record = compiled.described(replace(record, effects=observed, caveats=record.caveats + caveats))
     notes = (*record.caveats, *record.notes)
-    if trial.settings.dynamic and not trial.dynamic_dims:
+    if trial.settings.dynamic and trial.batches and not trial.dynamic_dims:
         notes += ("its batch size is fixed, or is one, so none was marked and no second one ran",)
     return replace(record, notes=notes)
 

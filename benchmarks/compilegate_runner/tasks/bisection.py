@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..compiling import Compiled
+from ..compiling import Compiler
 from ..judging.judge import Judge
 from ..judging.trial import Trial
 from ..records import Cause, Record, Status
 from . import accuracy
 
 
-def run(trial: Trial) -> Record:
+def run(trial: Trial, compiler: Compiler) -> Record:
     try:
         from torch._inductor.compiler_bisector import CompilerBisector
     except ImportError:
@@ -17,7 +17,7 @@ def run(trial: Trial) -> Record:
     judge = Judge(trial)
 
     def passes() -> bool:
-        record = accuracy.check(trial, judge, Compiled(trial), trial.fresh_module())
+        record = accuracy.check(trial, judge, compiler(trial), trial.fresh_module())
         return record.status is Status.PASS
 
     found = CompilerBisector.do_bisect(passes)

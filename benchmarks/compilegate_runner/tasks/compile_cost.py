@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import torch
 
-from ..compiling import Compiled
+from ..compiling import Compiler
 from ..judging.trial import Trial
 from ..records import Record, Status
 from . import accuracy
@@ -17,8 +17,8 @@ from . import accuracy
 _TRIES = 3
 
 
-def run(trial: Trial) -> Record:
-    record = accuracy.run(trial)  # which also does the imports and other work that is done once
+def run(trial: Trial, compiler: Compiler) -> Record:
+    record = accuracy.run(trial, compiler)  # which also does the work that is done only once
     if record.status is not Status.PASS:
         return record
     metric, count = "compile_time_instruction_count", _instructions
@@ -27,13 +27,15 @@ def run(trial: Trial) -> Record:
     counts = []
     with torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1):
         for _ in range(_TRIES):
-            counts.append(_count_one_compile(trial, count))
+            counts.append(_count_one_compile(trial, compiler, count))
     notes = (*record.notes, f"{metric} {min(counts)}")
     return replace(record, notes=notes, measurements={"metric": metric, "counts": counts})
 
 
-def _count_one_compile(trial: Trial, count: Callable[[Callable[[], object]], int]) -> int:
-    compiled, module = Compiled(trial), trial.fresh_module()
+def _count_one_compile(
+    trial: Trial, compiler: Compiler, count: Callable[[Callable[[], object]], int]
+) -> int:
+    compiled, module = compiler(trial), trial.fresh_module()
     gc.collect()
     gc.disable()
     try:

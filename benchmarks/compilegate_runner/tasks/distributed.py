@@ -36,6 +36,7 @@ def run(settings: Settings, folder: Path) -> None:
     rank = distributed.get_rank()
     if settings.device != "cpu":
         devices.select(settings.device, rank)
+    torch.set_num_threads(settings.threads or 1)
     compiling.configure(settings)
     devices.reseed()
     module, batch = micro.SmallTransformer(), torch.randn(4, 16, 128)
@@ -45,7 +46,8 @@ def run(settings: Settings, folder: Path) -> None:
     trial = _DistributedTrial(subject, Model(f"ddp_rank_{rank}", "factory", ""), settings)
     judge = Judge(trial)
     judge.run_every_reference()
-    record = accuracy.check(trial, judge, compiling.Compiled(trial), trial.fresh_module())
+    compiled = compiling.Compiler(compiling.find_backend(settings.backend))(trial)
+    record = accuracy.check(trial, judge, compiled, trial.fresh_module())
     record = replace(record, batch_size=len(mine))
     (folder / f"{record.name}.json").write_text(json.dumps(asdict(record)))
     distributed.destroy_process_group()

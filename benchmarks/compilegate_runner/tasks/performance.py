@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 
 from .. import devices
-from ..compiling import Compiled
+from ..compiling import Compiler
 from ..failures import failing_as
 from ..judging.judge import Judge
 from ..judging.trial import Call, Trial, call_eagerly
@@ -21,9 +21,9 @@ from . import accuracy
 _WARM_UP_STEPS = 3
 
 
-def run(trial: Trial) -> Record:
+def run(trial: Trial, compiler: Compiler) -> Record:
     judge = Judge(trial)
-    compiled, module = Compiled(trial), trial.fresh_module()
+    compiled, module = compiler(trial), trial.fresh_module()
     record = accuracy.check(trial, judge, compiled, module)
     if record.status is not Status.PASS:
         return record

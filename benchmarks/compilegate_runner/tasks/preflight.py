@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from .. import devices, effects
-from ..compiling import EXPORTERS, Compiled
+from ..compiling import EXPORTERS, Compiler, find_backend
 from ..failures import failing_as
 from ..judging.trial import Trial
+from ..models import samples
 from ..models.subject import Inputs, Subject
 from ..protocol import Job, Model, Settings
 from ..records import Record, Status
@@ -37,7 +38,7 @@ def _compile_tiny(settings: Settings) -> None:
     inputs = Inputs.of(torch.ones(4, 32, device=settings.device))
     subject = Subject(_Tiny().to(settings.device), inputs, 4)
     trial = Trial(subject, Model("tiny", "factory", ""), settings)
-    trial.observe(Compiled(trial))
+    trial.observe(Compiler(find_backend(backend))(trial))
 
 
 def run(settings: Settings) -> Record:
@@ -78,6 +79,9 @@ def warm_up(job: Job) -> None:
             importlib.import_module(name)
     if job.settings.device != "cpu":
         return
+    if any(model.source == "sample" for model in job.models):
+        with suppress(Exception):
+            samples.module_infos()
     # Dynamo and Inductor build their tables, and probe the C++ compiler, on first use.
     backend = job.settings.backend
     if job.settings.uses_inductor:

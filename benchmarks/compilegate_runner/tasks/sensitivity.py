@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import faults
-from ..compiling import Compiled, find_backend
+from ..compiling import Compiler
 from ..failures import failing_as
 from ..judging.bounds import finite, relative_floor
 from ..judging.judge import Judge
@@ -31,11 +31,11 @@ _BACKWARD = (
 _LADDER = (0.0001, 0.001, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
-def run(trial: Trial) -> Record:
+def run(trial: Trial, compiler: Compiler) -> Record:
     """The status is that of the sound backends; the faults' fates are in the measurements."""
     judge = Judge(trial)
     switchboard = faults.Switchboard()
-    compiled, module = Compiled(trial, switchboard), trial.fresh_module()
+    compiled, module = Compiler(switchboard)(trial), trial.fresh_module()
 
     def observe(fault: faults.Fault) -> Observation:
         switchboard.fault = fault
@@ -70,7 +70,7 @@ def run(trial: Trial) -> Record:
     # Judged last: had a fault left a trace, every later one would have seemed to be caught.
     rulings = {"eager": accuracy.rule(judge, observe(faults.Fault()), compiled)}
 
-    other = Compiled(trial, find_backend(trial.settings.backend))
+    other = compiler(trial)
     with failing_as(Status.FAIL_TO_RUN):
         rulings[trial.settings.backend] = accuracy.rule(judge, trial.observe(other), other)
     found["sound"] = {name: str(ruling.status) for name, ruling in rulings.items()}

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from ..options.derived import KEYS, anchor, from_keys
 from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
+from ..support.probes import probe_names
 from ..support.tables import Positive, Table, field_types, keyed, read_row, typed, variables
 from ..upstream import cachebench
 from ..upstream.spellings import keys_implied_by
@@ -26,7 +27,7 @@ class RunRow:
     """The keys of one of a config's ``runs``. Its ``flags`` are a list, or one text."""
 
     output: str = ""
-    tool: Literal["bench", "cachebench", "tests", "distributed"] = "bench"
+    tool: Literal["bench", "cachebench", "tests", "pytest", "distributed"] = "bench"
     flags: Any = ""
     env: Table = field(default_factory=dict)
     suite: str = ""
@@ -54,6 +55,7 @@ class ConfigRow:
     runner: str = ""
     runs: tuple[RunRow, ...] = ()
     description: str = ""
+    pytest: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ def parse_config(
             f"{where}: a config's name holds letters, digits and _, and does not end in -<number>."
         )
     keys = keyed(table, where, {*field_types(ConfigRow), *KEYS})
+    if "pytest" in keys:
+        keys = _with_pytest_run(keys, where)
     if "runs" not in keys:  # a config that lists its runs spells everything out
         keys = {**keys_implied_by(name), **keys}
     for key in ("suite", "backend"):
@@ -122,6 +126,7 @@ def parse_config(
         raise UsageError(f"{where}: shards must be {_MOST_SHARDS} or fewer.")
     options = Options(device="cuda") | from_keys(keys, where)
     options |= Options(backend=anchor(options.backend, root), device=options.device.lower())
+    probe_names(options.probes, where)
     if options.baselines:
         options |= Options(baselines=str(root / options.baselines))
     runs = tuple(
@@ -130,6 +135,22 @@ def parse_config(
     )
     _check_runs(keys, runs, row.shards, where)
     return Config(name, row, options, _parsed(row.flags, where), runs)
+
+
+def _with_pytest_run(keys: Table, where: str) -> dict[str, Any]:
+    """The ``pytest`` key is short for one run of that tool, whose flags are the config's."""
+    texts = field_types(ConfigRow)["flags"]
+    if "runs" in keys:
+        raise UsageError(f"{where}: `pytest` does not go with `runs`. Give it a config of its own.")
+    run = {
+        "tool": "pytest",
+        "output": "pytest.csv",
+        "models": keys["pytest"],
+        "flags": keys.get("flags", []),
+    }
+    added = typed(keys.get("requirements", []), texts, "requirements", where)
+    usual = {"suite": "custom", "backend": "inductor", "device": "cpu"}
+    return {**usual, **keys, "flags": [], "requirements": ["pytest", *added], "runs": [run]}
 
 
 def _suite(name: str, suites: Collection[str], where: str) -> str:

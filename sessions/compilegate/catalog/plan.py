@@ -159,12 +159,13 @@ def _plan_run(project: Project, config: Config, run: Run, user: Options) -> Plan
     run = replace(run, options=options)
     if run.tool not in ("bench", "cachebench"):
         return PlannedRun(run, suite, None, config.row.requirements)
-    return replace(plan_bench(suite, run), requirements=config.row.requirements)
+    planned = plan_bench(suite, run, force_probes=user.chose("probes"))
+    return replace(planned, requirements=config.row.requirements)
 
 
-def plan_bench(suite: Suite, run: Run) -> PlannedRun:
+def plan_bench(suite: Suite, run: Run, *, force_probes: bool = True) -> PlannedRun:
     settings_of(run.options)  # options that cannot work together are refused before any work
-    return PlannedRun(run, suite, select(suite, run.options))
+    return PlannedRun(run, suite, select(suite, run.options, force_probes=force_probes))
 
 
 def _overrides(project: Project, config: Config, shard: int, user: Options) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from compilegate_runner.protocol import Model
 
 from ..options.table import Options
 from ..support.errors import UsageError
+from ..support.probes import probe_names
 from .batch_sizes import read_batch_sizes
 from .suites import Entry, Suite
 
@@ -32,7 +33,8 @@ class Selection:
     unmatched: tuple[str, ...] = ()
 
 
-def select(suite: Suite, options: Options) -> Selection:
+def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
+    """A model's own probes win over those in ``options``, unless those are forced by a flag."""
     shard, shards = partition(options)
     reasons = ((entry.model.name, entry.skipped(options)) for entry in suite.not_always_run)
     skipped = {name: reason for name, reason in reasons if reason}
@@ -53,6 +55,14 @@ def select(suite: Suite, options: Options) -> Selection:
             f"the selection is empty: {suite.name} has no model left in shard {shard}/{shards}. "
             "Loosen --filter or --exclude, or use fewer shards."
         )
+    if options.chose("probes") or options.task != "accuracy":
+        probes = probe_names(options.probes) if options.task == "accuracy" else ()
+        kept = [
+            entry
+            if entry.has_probes and not force_probes and options.task == "accuracy"
+            else replace(entry, model=replace(entry.model, probes=probes))
+            for entry in kept
+        ]
     whole = not options.without("run").narrowed
     if not options.batch_size_file:
         return Selection(tuple(kept), skipped, whole)

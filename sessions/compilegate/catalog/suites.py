@@ -16,6 +16,7 @@ from compilegate_runner.protocol import Model
 from ..options.derived import anchor, require_file
 from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
+from ..support.probes import probe_names
 from ..support.tables import Count, Number, Positive, Table, field_types, keyed, read_row
 from .shards import split
 
@@ -27,6 +28,7 @@ _SOURCES = MappingProxyType(
         "timm": ("timm", ("vision", "timm")),
         "huggingface": ("transformers", ("huggingface",)),
         "torchtext": ("torchtext", ("text",)),
+        "nn": ("sample", ()),
         "checkout": ("checkout", ("torchbench",)),
     }
 )
@@ -56,6 +58,7 @@ class ModelRow:
     timm: str | None = None
     huggingface: str | None = None
     torchtext: str | None = None
+    nn: str | None = None
     checkout: str | None = None
     batch_size: Positive | None = None
     perf_batch_size: Positive | None = None
@@ -67,6 +70,8 @@ class ModelRow:
     tokens: Positive = 128
     weights: str = ""
     loss: str = ""
+    script: str = ""
+    probes: tuple[str, ...] | None = None
     dynamic_dims: Mapping[str, Count] = field(default_factory=dict)
     fixed_batch: bool = False
     needs_grad: bool = False
@@ -91,6 +96,7 @@ class SuiteRow:
     pins: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     project: Any = False
+    probes: tuple[str, ...] | None = None
     defaults: Table = field(default_factory=dict)
     models: Table = field(default_factory=dict)
 
@@ -103,6 +109,7 @@ class Entry:
     requirements: tuple[str, ...] = ()
     reason: str = ""
     listed: bool = True
+    has_probes: bool = False  # of its own, which a config's do not replace
     selector: str = ""  # what --only takes to run this model, where that is not its name
 
     def skipped(self, options: Options) -> str:
@@ -173,6 +180,8 @@ def parse_suite(
 ) -> Suite:
     row = read_row(SuiteRow, table, where)
     defaults = keyed(row.defaults, f"{where}, defaults", field_types(ModelRow))
+    if row.probes is not None:
+        defaults.setdefault("probes", list(row.probes))
     measured = [durations[name, model] for model in row.models if (name, model) in durations]
     estimate = tuple(map(statistics.median, zip(*measured, strict=True))) or _UNMEASURED
     entries, pins = {}, ["torch", *row.pins]
@@ -217,6 +226,16 @@ def _entry(
     if not all(skip.reason for skip in row.skip):
         raise UsageError(f"{where}: a skip needs a reason.")
     shared = {key: value for key, value in vars(row).items() if key in Model.__dataclass_fields__}
-    shared.update(loss=anchor(row.loss, root), seconds=duration[0], gigabytes=duration[1])
+    shared.update(loss=anchor(row.loss, root), script=anchor(row.script, root))
+    shared.update(
+        probes=probe_names(row.probes or (), where), seconds=duration[0], gigabytes=duration[1]
+    )
     model = Model(name, source, anchor(target, root), **shared)
-    return Entry(model, row.default, row.skip, row.requirements, row.reason), pins
+    return Entry(
+        model,
+        row.default,
+        row.skip,
+        row.requirements,
+        row.reason,
+        has_probes=row.probes is not None,
+    ), pins

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, fields
 from types import MappingProxyType
 from typing import Any, Literal, get_args
 
+from compilegate_runner.protocol import PROBES
+
 from ..support.tables import Count, Positive
 from .declaring import Option, Role, option
 
@@ -103,6 +105,9 @@ class Options:
     disable_cudagraphs: bool = option(False, "--disable-cudagraphs", "do not record CUDA graphs",
         _COMPILING, scope={"no_cudagraphs": lambda run, _: run.disable_cudagraphs
             and (run.device, run.backend) == ("cuda", "inductor")})
+    probes: tuple[str, ...] = option((), "--probes",
+        f"also check beyond the example: all, none, or any of {', '.join(PROBES)}", _COMPILING,
+        key="probes", metavar="A,B")
     nopython: bool = option(False, "--nopython", "make a graph break an error", _COMPILING)
     translation_validation: bool | None = option(None, "--translation-validation",
         "check shape guards with z3 (default: for dynamic accuracy runs)", _COMPILING)

@@ -82,7 +82,8 @@ def _execute(
 def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -> Job:
     options, env = run.options, run.workspace.env
     # These go last on the worker's path, so that they can add modules but shadow no pinned one.
-    own = [str(run.project.root), os.getcwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    own = [str(run.project.root), str(run.project.root / "src"), os.getcwd()]
+    own += os.environ.get("PYTHONPATH", "").split(os.pathsep)
     cold = options.ci or options.cold_start_latency
     toolchain = (env.key or digest(env.python), machine.compiler_digest(run.environ))
     return Job(

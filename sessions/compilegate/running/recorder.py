@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from compilegate_runner.processes import logs
-from compilegate_runner.records import Record, Site
+from compilegate_runner.records import Record, Site, Status
 
 from ..gate.speed import Speed
 from ..store.results import Results, sidecar, write_results
@@ -101,6 +101,13 @@ class Recorder:
             if self._verbose:
                 compiling = record.timings.get("compile", 0.0)
                 parts += [f"{compiling:.1f} s compiling", f"{record.peak_gigabytes:.1f} GB"]
+        if record.probes:
+            tried, dropped = (
+                sum(p.measurements.get(n, 0) for p in record.probes) for n in ("tried", "dropped")
+            )
+            idle = [probe.name for probe in record.probes if probe.status is Status.NOT_APPLICABLE]
+            parts.append(f"probes tried {tried} variants and dropped {dropped}")
+            parts += [f"not applicable: {' '.join(idle)}"] if idle else []
         if speed := Speed.of(record):
             parts.append(f"speedup {speed.speedup:.3f}")
             if speed.has_interval:

@@ -59,7 +59,8 @@ class Passes:
 
     def _path(self, model: Model) -> Path | None:
         # A hub name or folder can change under us, and so can the user's own code.
-        outside = model.origin == "user" or model.loss or "/" in model.target
+        scripted = model.script and not model.script.startswith("compilegate_runner.")
+        outside = model.origin == "user" or model.loss or scripted or "/" in model.target
         outside = outside or (model.source == "transformers" and not model.target[:1].isupper())
         outside = outside or (model.source != "checkout" and Path(model.target).is_dir())
         if outside or not self._enabled:

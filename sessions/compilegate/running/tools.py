@@ -15,6 +15,7 @@ from .distributed import run_distributed
 from .execution import Execution
 from .gating import gate_run
 from .measure import measure
+from .own_tests import run_own_tests
 from .recorder import Recorder
 from .targets import measure_against_targets
 from .unit_tests import run_tests
@@ -24,6 +25,7 @@ _TOOLS = MappingProxyType(
         "bench": measure,
         "cachebench": run_cachebench,
         "tests": run_tests,
+        "pytest": run_own_tests,
         "distributed": run_distributed,
     }
 )

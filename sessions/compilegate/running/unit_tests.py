@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compilegate_runner.protocol import BOOT, PytestJob
@@ -23,10 +23,16 @@ from .workspace import Workspace
 
 def run_tests(run: Execution) -> Recorder:
     """A run's ``models`` are files under ``test/``, and its ``flags`` go to pytest."""
+    _require(run.planned, run.workspace, run.environ)
+    folder = _checkout(run.options.checkout, run.workspace) / "test"
+    return run_files(run, folder, run.planned.run.models, run.environ)
+
+
+def run_files(
+    run: Execution, folder: Path, files: Sequence[str], environ: Mapping[str, str]
+) -> Recorder:
     planned, options, place, workspace = run.planned, run.options, run.place, run.workspace
-    chosen, environ = _chosen(planned), run.environ
-    _require(planned, workspace, environ)
-    folder = _checkout(options.checkout, workspace) / "test"
+    chosen = _chosen(planned, files)
     recorder = run.recorder(chosen)
     for name, tests in chosen.items():
         if not (folder / f"{name}.py").exists():
@@ -48,9 +54,9 @@ def run_tests(run: Execution) -> Recorder:
     return recorder
 
 
-def _chosen(planned: PlannedRun) -> dict[str, list[str]]:
+def _chosen(planned: PlannedRun, files: Sequence[str]) -> dict[str, list[str]]:
     """Each file to run, with the tests that ``--only file::test`` names in it, if any."""
-    files, only = planned.run.models, planned.options.only
+    only = planned.options.only
     chosen: dict[str, list[str]] = {}
     for name, _, test in (each.partition("::") for each in only or files):
         if name not in files:

@@ -107,8 +107,10 @@ class Results:
     def replay(self, model: str, probe: str = "") -> str:
         selector = self.selectors.get(model, model)
         only = [f"--only={selector}"] if selector.startswith("-") else ["--only", selector]
-        probes = ["--probes", probe] if probe else []
-        return shlex.join([*self.place.replay, *probes, *only]) if self.place.replay else ""
+        words = list(self.place.replay)
+        while probe and "--probes" in words:
+            del words[(at := words.index("--probes")) : at + 2]
+        return shlex.join([*words, *["--probes", probe] * bool(probe), *only]) if words else ""
 
 
 def sidecar(csv: Path) -> Path:

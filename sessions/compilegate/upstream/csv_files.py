@@ -84,7 +84,7 @@ def respelt(rows: Mapping[Check, _Row], names: Iterable[str]) -> dict[Check, _Ro
 def result_rows(
     records: Iterable[Record], task: str, device: str, tag: str
 ) -> Iterator[list[object]]:
-    if task in ("tests", "cachebench"):  # these have no counters of their own
+    if task in ("tests", "pytest", "cachebench"):  # these have no counters of their own
         yield ["dev", "name", "batch_size", "accuracy"]
         yield from ([device, record.name, 0, record.status] for record in records)
         return

@@ -1,0 +1,1 @@
+"""Probes: checks of a model beyond its example. None of them knows any particular bug."""

@@ -1,0 +1,86 @@
+"""Running a model's probes, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from .. import devices
+from ..compiling import EXPORTERS, Compiled, Compiler
+from ..failures import failing_as
+from ..judging.trial import Trial
+from ..records import Cause, ModelFailure, Record, Status
+from .calls import Dropout, Scalars, Steps
+from .lab import Lab, Probe
+from .shapes import Layouts, Metadata, Overlap, Sizes
+from .values import Errors, Values
+
+_ALL = (
+    Metadata(),
+    Values(),
+    Steps(),
+    Errors(),
+    Sizes(),
+    Layouts(),
+    Scalars(),
+    Overlap(),
+    Dropout(),
+)
+
+
+def run_probes(
+    trial: Trial,
+    names: Sequence[str],
+    compiler: Compiler,
+    compiled: Compiled | None,
+    announce: Callable[[str, str], None],
+) -> Iterator[Record]:
+    """A record for each. ``announce`` hears of a probe or variant before it can crash.
+
+    It stops early if the device has been left unusable.
+    """
+    name = ""
+    cases = trial.subject.each_case()
+    labs = [
+        Lab(
+            trial.of([case.inputs], case),
+            compiler,
+            compiled,
+            lambda variant: announce(name, variant),
+        )
+        for case in cases
+    ]
+    for name in names:
+        announce(name, "")
+        try:
+            with failing_as(Status.INFRA_ERROR):
+                record = _run(next(probe for probe in _ALL if probe.name == name), labs)
+        except ModelFailure as failure:
+            record = failure.record(name)
+        yield record
+        if not devices.usable(trial.settings.device):
+            return
+
+
+def _run(probe: Probe, labs: Sequence[Lab]) -> Record:
+    settings = labs[0].trial.settings
+    applies = not (probe.needs_recompiling and settings.backend in EXPORTERS)
+    statuses: list[Status] = []
+    causes: list[Cause] = []
+    dropped = 0
+    for number, lab in enumerate(labs if applies else (), start=1):
+        lab.next_probe(alone=len(labs) == 1)
+        for variant in probe.variants(lab):
+            if not devices.usable(settings.device):
+                break
+            if (found := probe.check(lab, variant)) is None:
+                dropped += 1
+                continue
+            statuses.append(found.status)
+            name = f"case {number}, {variant.name}" if len(labs) > 1 else variant.name
+            causes += [replace(cause, variant=name) for cause in found.causes]
+    failed = [status for status in statuses if status is not Status.PASS]
+    status = next(iter(failed or statuses), Status.NOT_APPLICABLE)
+    return Record(
+        probe.name, status, tuple(causes), measurements={"tried": len(statuses), "dropped": dropped}
+    )
