@@ -144,7 +144,8 @@ def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
     assert records["mlp"]["cause"].startswith("step 3: output")
     assert [each["counters"]["recompiles"] for each in records.values()] == [0, 1]
     assert "len(x) == 4" in records["specialising"]["failed_guards"][0]["code"]
-    assert json.loads((repo.root / "out.json").read_text())["settings"]["translation_validation"]
+    settings = json.loads((repo.root / "out.json").read_text())["settings"]
+    assert not settings["translation_validation"]
 
 
 @pytest.mark.parametrize("mode", ["--inference", "--training"])

@@ -14,6 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
 
+from .kernels.keeping import keep_kernels
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
 from .protocol import Job, PytestJob, Settings
@@ -115,6 +116,7 @@ def _preload(job: Job) -> None:
     from . import worker  # noqa: F401
     from .tasks import accuracy, preflight  # noqa: F401
 
+    keep_kernels(job)
     preflight.warm_up(job)
     torch.set_num_threads(threads)
     gc.freeze()  # or collections in the workers would touch, and so copy, every page

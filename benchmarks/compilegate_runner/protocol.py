@@ -128,6 +128,10 @@ class Job:
     import_paths: tuple[str, ...] = ()
     toolchain_cache: str = ""
     compile_cache: str = ""
+    kernel_store: str = ""
+    toolchain: str = ""  # the compilers and the CPU, as a digest
+    triage: str = ""  # the folder to write into, if a failure is to be located and shrunk
+    triage_seconds: float = 0.0
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Job:

@@ -16,6 +16,7 @@ import torch
 from . import compiling, devices
 from .failures import cause_of, failing_as
 from .judging.trial import Trial
+from .kernels.keeping import keep_kernels, tally
 from .models.loading import load
 from .processes.notes import Note
 from .processes.pool import DUMP_STACK, Assignment
@@ -35,7 +36,8 @@ def work(job: Job, assignment: Assignment) -> None:
     model = None if assignment.model is None else job.models[assignment.model]
     try:
         with failing_as(Status.INFRA_ERROR):
-            # First, because importing a vendor's backend may be what registers its device.
+            keep_kernels(job)
+            # Early, because importing a vendor's backend may be what registers its device.
             compiling.find_backend(job.settings.backend)
             devices.select(job.settings.device, assignment.device)
             _configure(job.settings)
@@ -81,7 +83,8 @@ def _run(job: Job, model: Model, result: Path) -> Record:
 
     def finished(record: Record) -> Record:
         timings = {"load": loading, **record.timings}
-        return replace(record, batch_size=subject.batch_size, timings=timings)
+        effects = {**record.effects, **(tally().counts() if job.kernel_store else {})}
+        return replace(record, batch_size=subject.batch_size, timings=timings, effects=effects)
 
     def progress(record: Record, probe: str = "", variant: str = "") -> None:
         Note(finished(record), probe, variant).write(result)

@@ -13,6 +13,7 @@ from ..envs import environments
 from ..options.table import OPTIONS, Options
 from ..running.bench import bench as run_bench
 from ..running.conclusion import conclude
+from ..running.kernels import trimmed_store
 from ..running.workspace import prepare, refresh_locks
 from ..support.console import notice, say
 from ..support.files import as_json
@@ -91,7 +92,8 @@ def lock(suites: list[str], pins: str, upgrade: bool) -> int:
 
 
 def prune(days: float) -> int:
-    """Remove envs that have not been used lately. One in use is never removed."""
+    """Remove envs and built kernels that have not been used lately. An env in use is never removed."""
     removed = environments.prune(days)
-    say("\n".join([*(f"removed {path}" for path in removed), f"{len(removed)} removed"]))
+    lines = [*(f"removed {path}" for path in removed), f"dropped {trimmed_store(days)[1]} kernels"]
+    say("\n".join([*lines, f"{len(removed)} removed"]))
     return 0

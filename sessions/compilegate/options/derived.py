@@ -74,7 +74,7 @@ def reuse_key(options: Options) -> dict[str, Any]:
 
 def settings_of(options: Options) -> Settings:
     dynamic = "batch" if options.dynamic_batch_only else "all" if options.dynamic_shapes else ""
-    timed, validate = options.task == "performance", options.translation_validation
+    timed = options.task == "performance"
     if options.backend in ("aot_inductor", "export") and options.mode == "training":
         raise UsageError(f"{options.backend} runs inference only. Pass --inference.")
     backend = anchor(options.backend, Path.cwd())
@@ -95,7 +95,7 @@ def settings_of(options: Options) -> Settings:
         inductor_config=dict(map(_key_and_value, options.inductor_config)),
         isa=options.isa,
         fullgraph=options.nopython,
-        translation_validation=bool(dynamic and not timed) if validate is None else validate,
+        translation_validation=bool(options.translation_validation),
         deterministic=options.deterministic,
         batch_invariant=options.batch_invariant,
         pretrained=options.pretrained,

@@ -110,7 +110,8 @@ class Options:
         key="probes", metavar="A,B")
     nopython: bool = option(False, "--nopython", "make a graph break an error", _COMPILING)
     translation_validation: bool | None = option(None, "--translation-validation",
-        "check shape guards with z3 (default: for dynamic accuracy runs)", _COMPILING)
+        "check shape guards with z3 (on in the built-in dynamic accuracy configs)", _COMPILING,
+        key="translation_validation")
     deterministic: bool = option(False, "--deterministic",
         "use deterministic kernels, also when timing", _COMPILING)
     batch_size: Positive | None = option(None, "--batch-size", "for every model that allows it",
@@ -178,7 +179,10 @@ class Options:
         "start an interpreter for each model instead of forking", _REPLAYED | Role.MEASURES)
     ci: bool = option(False, "--ci", "ignore TORCHINDUCTOR_CACHE_DIR: compile caches start empty",
         _REPLAYED)
-    cold_start_latency: bool = option(False, "--cold-start-latency", "the same as --ci", _REPLAYED)
+    kernel_cache: bool | None = option(None, "--kernel-cache",
+        "take kernels that were built before from the store (default for accuracy runs)", _REPLAYED)
+    cold_start_latency: bool = option(False, "--cold-start-latency",
+        "the same as --ci --no-kernel-cache", _REPLAYED)
 
     output: str = option("", "--output", "the results file, which is replaced (bench only)",
         _LOCAL, metavar="CSV")

@@ -24,7 +24,7 @@ def run_cachebench(run: Execution) -> Recorder:
     pairs: dict[str, list[tuple[Record, Record]]] = {name: [] for name in planned.models}
     for _ in range(run.options.repeat):
         with tempfile.TemporaryDirectory() as cache:
-            shared = Options(repeat=1, ci=False, cold_start_latency=False)
+            shared = Options(repeat=1, ci=False, cold_start_latency=False, kernel_cache=False)
             once = run.but(shared, TORCHINDUCTOR_CACHE_DIR=cache)
             cold, recorder = measure(once).results.records, measure(once)
         for warm in recorder.results.models:

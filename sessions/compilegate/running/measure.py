@@ -18,6 +18,7 @@ from ..support.errors import UsageError
 from ..support.files import digest
 from . import launcher, machine
 from .execution import Execution
+from .kernels import keeps_kernels, trimmed_store
 from .recorder import Recorder
 from .reuse import Passes
 from .roster import roster
@@ -67,8 +68,15 @@ def _execute(
         ) as scratch,
     ):
         job = _job(run, models, checkout, scratch)
+        if keeps_kernels(run.options):
+            hardware = [
+                recorder.results.hardware[key] for key in ("cpu", "cpu_features", "compiler")
+            ]
+            toolchain = digest(hardware, machine.compiler_digest(run.environ))
+            job = replace(job, kernel_store=str(trimmed_store()[0].folder), toolchain=toolchain)
         if not run.options.warm_start_latency:
             yield from _records(run, job, recorder)
+            trimmed_store()
             return
         notice("a first run fills the compile cache")
         job = replace(job, compile_cache=os.path.join(scratch, "shared"))
