@@ -24,7 +24,7 @@ def test_other_rounding_passes_and_the_oracle_is_recorded(repo):
     assert records["mlp"]["oracle"] == "fp64"
     assert records["no_fp64"]["oracle"] == records["noisy"]["oracle"] == "eager"
     assert "other random numbers" in records["noisy"]["notes"][0]
-    assert "tie" in records["near_tie"]["notes"][0]
+    assert "differ by a tie" in records["near_tie"]["notes"][-1]
 
 
 def test_one_wrong_element_is_caught_on_any_scale(repo):

@@ -108,6 +108,17 @@ def _inductor_switch(key: str, value: Any) -> tuple[Any, str, Any]:
     return owner, name, value
 
 
+def compile_arguments(settings: Settings, backend: object = None) -> dict[str, Any]:
+    mode = settings.compile_mode if (backend or settings.backend) == "inductor" else ""
+    if mode == "max-autotune" and not settings.cudagraphs:
+        mode = "max-autotune-no-cudagraphs"
+    return {
+        "mode": mode or None,
+        "options": dict(settings.backend_options) or None,
+        "dynamic": {"all": True, "never": False}.get(settings.dynamic),
+    }
+
+
 def _forward(module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     return module(*args, **kwargs)
 
@@ -168,15 +179,7 @@ class Compiled:
 
     def _compile(self) -> Call:
         settings = self._settings
-        mode = settings.compile_mode if self._backend == "inductor" else ""
-        if mode == "max-autotune" and not settings.cudagraphs:
-            mode = "max-autotune-no-cudagraphs"
-        how: dict[str, Any] = {
-            "backend": self._backend,
-            "mode": mode or None,
-            "options": dict(settings.backend_options) or None,
-            "dynamic": {"all": True, "never": False}.get(settings.dynamic),
-        }
+        how = {"backend": self._backend, **compile_arguments(settings, self._backend)}
         how = _apart_from_the_users(**how) if self._apart else how
         forward = torch.compile(_forward, fullgraph=settings.fullgraph, **how)
         return lambda module, inputs: forward(module, inputs.args, inputs.kwargs)

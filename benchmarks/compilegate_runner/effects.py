@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
@@ -17,10 +17,10 @@ from .protocol import Settings
 
 
 @contextmanager
-def gathering(code: list[str]) -> Iterator[None]:
-    """Add the code that Inductor generates, or takes from its cache, in the meantime."""
+def gathering(keep: Callable[[str], object]) -> Iterator[None]:
+    """Hand over the code that Inductor generates, or takes from its cache, in the meantime."""
     lowering = importlib.import_module("torch._inductor.graph").GraphLowering
-    with mock.patch.object(lowering, "save_output_code", staticmethod(code.append), create=True):
+    with mock.patch.object(lowering, "save_output_code", staticmethod(keep), create=True):
         yield
 
 

@@ -75,6 +75,15 @@ def failed_guards(forward: CodeType | None) -> tuple[Site, ...]:
     return tuple(dict.fromkeys(found))[:_MOST_GUARDS]
 
 
+def trace_into(folder: Path) -> None:
+    """As ``TORCH_TRACE`` does, which is read only on import. tlparse opens the result."""
+    logs = torch._logging._internal
+    handler = logs.LazyTraceHandler(str(folder))
+    handler.setFormatter(logs.TorchLogsFormatter(trace=True))
+    torch._logging.structured.INTERN_TABLE.clear()
+    logs.trace_log.addHandler(handler)
+
+
 def _is_ours(filename: str) -> bool:
     path = Path(filename)
     return path.parent == Path(__file__).parent or path.is_relative_to(Path(torch.__file__).parent)

@@ -6,9 +6,11 @@ import copy
 import importlib.util
 import random
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import takewhile
 from types import CodeType
 from typing import Any
 
@@ -25,11 +27,20 @@ from .protocol import OWN_DTYPES, Model, Settings
 from .records import ModelFailure, Record, Status
 from .tasks import accuracy
 from .tensors import map_tensors, through_storage
+from .triage.findings import LOCATABLE, Findings
+
+_LOCATING_SECONDS = 120
 
 
 def check(
-    subject: Subject, model: Model, settings: Settings, backend: str | Callable[..., Any]
-) -> Record:
+    subject: Subject,
+    model: Model,
+    settings: Settings,
+    backend: str | Callable[..., Any],
+    *,
+    locate: bool = False,
+) -> tuple[Record, str]:
+    """The record, and on request where its first failure arises."""
     tensors = [*subject.module.parameters(), *subject.inputs.tensors().values()]
     device = next((each.device.type for each in tensors if each.device.type != "cpu"), "cpu")
     amp = torch.is_autocast_enabled(device) if hasattr(torch, "get_autocast_dtype") else False
@@ -45,9 +56,29 @@ def check(
                 inputs = map_tensors(subject.inputs, through_storage(torch.clone))
                 subject = set_mode(replace(subject, module=module, inputs=inputs), settings, model)
                 trial = Trial(subject, model, settings)
-            return accuracy.run(trial, compiling.Compiler(backend, guest))
+            record = accuracy.run(trial, compiler := compiling.Compiler(backend, guest))
         except ModelFailure as failure:
-            return failure.record(model.name)
+            return failure.record(model.name), ""
+        located = locate and record.status in LOCATABLE
+        return record, _locate(trial, record, compiler).where() if located else ""
+
+
+def _locate(trial: Trial, failure: Record, compiler: compiling.Compiler) -> Findings:
+    from .triage import attempt, capture, program, shrinking
+
+    def attempts(candidates: Iterable[Any], deadline: float) -> Generator[Any, None, None]:
+        for each in takewhile(lambda _: time.monotonic() < deadline, candidates):
+            symptom = None
+            with suppress(Exception):
+                symptom = attempt.symptom_of(each, trial.model, failure, compiler, lambda: None)
+            yield symptom
+
+    shrinker = shrinking.Shrinker(attempts, _LOCATING_SECONDS, lambda _: None)
+    if not shrinker.start(capture.programs_of(trial, failure.causes[0], capture.switches())):
+        return Findings()
+    shrinker.shrink_ops()
+    in_backward = shrinker.best.symptom.aspect is program.Aspect.GRADIENT
+    return Findings(culprit=shrinker.culprit().origin, in_backward=in_backward)
 
 
 class _Guest:

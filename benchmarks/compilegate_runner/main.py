@@ -10,7 +10,9 @@ import signal
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,7 +20,8 @@ from .kernels.keeping import keep_kernels
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
 from .protocol import Job, PytestJob, Settings
-from .records import Status
+from .records import Record, Status
+from .triage.findings import LOCATABLE
 
 # Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
 _GC_THRESHOLDS = (200_000, 20, 100)
@@ -99,10 +102,23 @@ def _serve(job: Job, job_file: str, events: TextIO) -> None:
         if preflight.status is not Status.INFRA_ERROR:
             for record in pool.run(limits):
                 send("finished", record=asdict(record))
+                if job.triage and job.fork and record.status in LOCATABLE:
+                    _triage(job, record, limits, events, lambda text: send("progress", text=text))
     except (Abandoned, KeyboardInterrupt, BrokenPipeError):
         pass
     finally:
         pool.kill_all()
+
+
+def _triage(
+    job: Job, failure: Record, limits: Limits, events: TextIO, progress: Callable[[str], None]
+) -> None:
+    from .processes.forks import Forks
+    from .triage.investigation import Investigation
+    from .worker import settle
+
+    forks = Forks(job.scratch, limits.workers, events.fileno(), partial(settle, job))
+    Investigation(job, failure, forks, progress).run()
 
 
 def _preload(job: Job) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from . import compiling, devices
+from . import compiling, devices, evidence
 from .failures import cause_of, failing_as
 from .judging.trial import Trial
 from .kernels.keeping import keep_kernels, tally
@@ -25,7 +25,8 @@ from .records import ModelFailure, Record, Status
 from .tasks import accuracy, preflight
 
 
-def work(job: Job, assignment: Assignment) -> None:
+def settle(job: Job, assignment: Assignment) -> None:
+    """Make a new process ready to compile, with a cache of its own."""
     faulthandler.enable()
     faulthandler.register(DUMP_STACK, chain=True)
     sys.path.extend(job.import_paths)
@@ -33,14 +34,20 @@ def work(job: Job, assignment: Assignment) -> None:
     os.environ["TRITON_CACHE_DIR"] = os.path.join(assignment.cache, "triton")
     if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
         torch._inductor.config.compile_threads = assignment.compile_threads
+    keep_kernels(job)
+    # Early, because importing a vendor's backend may be what registers its device.
+    compiling.find_backend(job.settings.backend)
+    devices.select(job.settings.device, assignment.device)
+
+
+def work(job: Job, assignment: Assignment) -> None:
     model = None if assignment.model is None else job.models[assignment.model]
     try:
         with failing_as(Status.INFRA_ERROR):
-            keep_kernels(job)
-            # Early, because importing a vendor's backend may be what registers its device.
-            compiling.find_backend(job.settings.backend)
-            devices.select(job.settings.device, assignment.device)
-            _configure(job.settings)
+            settle(job, assignment)
+            configure(job.settings)
+        if model and job.triage:
+            evidence.trace_into(Path(job.triage, "trace"))
         record = (
             preflight.run(job.settings)
             if model is None
@@ -57,34 +64,38 @@ def work(job: Job, assignment: Assignment) -> None:
     Note(record).write(Path(assignment.result))
 
 
-def _configure(settings: Settings) -> None:
+def configure(settings: Settings) -> None:
     # Even to the same number: after a fork this rebuilds a pool that autograd's threads race for.
     torch.set_num_threads(settings.threads or torch.get_num_threads())
     compiling.configure(settings)
 
 
-def _run(job: Job, model: Model, result: Path) -> Record:
-    settings = job.settings
+def load_trial(job: Job, model: Model) -> Trial:
+    settings = replace(job.settings, dtype=model.dtype or job.settings.dtype)
     sys.path.extend(filter(None, [model.extra_packages]))
-    if model.dtype:
-        settings = replace(settings, dtype=model.dtype)
-    started = time.perf_counter()
     with failing_as(Status.EAGER_FAIL_TO_RUN):
         try:
             subject, settings = load(model, settings, job)
         except NotImplementedError as error:
             raise ModelFailure(Status.MODEL_FAIL_TO_LOAD, cause_of(error)) from error
-        _configure(settings)  # loading a TorchBench model flips some of the switches
+        configure(settings)  # loading a TorchBench model flips some of the switches
         for key, value in model.dynamo_config.items():
             setattr(torch._dynamo.config, key, value)
-        trial = Trial(subject, model, settings)
-    loading = time.perf_counter() - started
+        return Trial(subject, model, settings)
+
+
+def _run(job: Job, model: Model, result: Path) -> Record:
+    started = time.perf_counter()
+    trial = load_trial(job, model)
+    loading, settings = time.perf_counter() - started, trial.settings
     compiler = compiling.Compiler(compiling.find_backend(settings.backend))
 
     def finished(record: Record) -> Record:
         timings = {"load": loading, **record.timings}
         effects = {**record.effects, **(tally().counts() if job.kernel_store else {})}
-        return replace(record, batch_size=subject.batch_size, timings=timings, effects=effects)
+        return replace(
+            record, batch_size=trial.subject.batch_size, timings=timings, effects=effects
+        )
 
     def progress(record: Record, probe: str = "", variant: str = "") -> None:
         Note(finished(record), probe, variant).write(result)

@@ -35,12 +35,14 @@ def assert_compiles(
     fullgraph: bool = False,
     loss: Callable[[Any], Any] | None = None,
     tolerance: float | None = None,
+    locate: bool = False,
 ) -> None:
     """Raise an AssertionError that lists every way in which ``model``, compiled, is not eager.
 
     ``model`` is a module or a function, and ``args`` and ``kwargs`` are one ordinary example.
     ``probes`` names the other inputs to try, and ``script(model)`` is code that uses the model.
     ``backend``, ``dynamic``, ``mode``, ``options`` and ``fullgraph`` go to ``torch.compile``.
+    ``locate`` also looks for the first wrong op and its line, which takes more compiles.
     The model, the inputs, the random state and torch's settings are left as they were.
     """
     __tracebackhide__ = True
@@ -69,10 +71,12 @@ def assert_compiles(
         iterations=3 if replays else 2,
     )
     row = Model(name, "call", "", tolerance=tolerance, probes=probe_names(probes), fixed_batch=True)
-    record = guest.check(replace(subject, loss=loss, script=script), row, settings, resolved)
+    subject = replace(subject, loss=loss, script=script)
+    record, place = guest.check(subject, row, settings, resolved, locate=locate)
     limits = {"graph_breaks": max_graph_breaks, "recompiles": max_recompiles}
     budgets = {metric: limit for metric, limit in limits.items() if limit is not None}
     if problems := list(_problems(record, budgets)):
+        problems += [f"the first wrong op is {place}" if place else "no op was located"] * locate
         heading = f"{name} does not compile faithfully with {settings.backend}:"
         raise AssertionError("\n  ".join([heading, *problems]))
 

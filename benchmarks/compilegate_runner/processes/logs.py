@@ -1,4 +1,4 @@
-"""Keeping a log small while another process appends to it."""
+"""What a worker leaves behind for people to read, within a size limit."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 KEPT_BYTES = 1_000_000
+CODE = "code"  # beside the log
+_KEPT_CODE_BYTES = 10_000_000
 
 
 def tail(log: Path) -> bytes:
@@ -24,3 +26,15 @@ def cap(log: Path) -> None:
             with log.open("ab") as file:
                 file.truncate(0)
                 file.write(kept)
+
+
+def keep_generated_code(cache: Path, folder: Path) -> None:
+    """Inductor's output for each graph, which quotes the graph and holds all its kernels."""
+    room = _KEPT_CODE_BYTES
+    for path in sorted(cache.glob("??/*.py"), key=lambda path: -path.stat().st_size):
+        if (
+            size := path.stat().st_size
+        ) <= room and b"\ndef benchmark_compiled" in path.read_bytes():
+            room -= size
+            folder.mkdir(exist_ok=True)
+            path.replace(folder / path.name)

@@ -71,7 +71,7 @@ class Pool:
     def preflight(self) -> Record:
         self._launch(None, Limits())
         while not (ended := list(self._reap())):
-            _pause()
+            pause()
         return ended[0][1]
 
     def run(self, limits: Limits) -> Iterator[Record]:
@@ -89,17 +89,17 @@ class Pool:
                     victims.append(worker.assignment.model)
                 else:
                     yield record
-            _pause()
+            pause()
         for index in victims:
             self._launch(index, replace(limits, workers=1))
             while not (ended := list(self._reap())):
-                _pause()
+                pause()
             record = ended[0][1]
             yield replace(record, notes=(*record.notes, "ran again alone after lack of memory"))
 
     def kill_all(self) -> None:
         for pid in self._running:
-            _kill_group(pid)
+            kill_group(pid)
             with suppress(ChildProcessError):
                 os.waitpid(pid, 0)
 
@@ -166,7 +166,7 @@ class Pool:
                 os.kill(pid, DUMP_STACK)
             if not ended and time.monotonic() < worker.deadline:
                 continue
-            _kill_group(pid)  # also the compilers that it may have left behind
+            kill_group(pid)  # also the compilers that it may have left behind
             if not ended:
                 _, status, usage = os.wait4(pid, 0)
             del self._running[pid]
@@ -187,7 +187,10 @@ class Pool:
                 Note(record).write(Path(worker.assignment.result))
                 self._launch(worker.assignment.model, worker.limits, resuming=True)
                 continue
-            shutil.rmtree(Path(worker.assignment.log).with_name("cache"), ignore_errors=True)
+            cache = Path(worker.assignment.log).with_name("cache")
+            if record.status is not Status.PASS:
+                logs.keep_generated_code(cache, cache.with_name(logs.CODE))
+            shutil.rmtree(cache, ignore_errors=True)
             yield worker, record, starved
 
     def _has_probes_left(self, worker: _Running, record: Record) -> bool:
@@ -218,11 +221,11 @@ def _record(worker: _Running, code: int, late: bool) -> Record:
     return replace(written, notes=(*written.notes, reported)).failing(status, cause, "process")
 
 
-def _kill_group(pid: int) -> None:
+def kill_group(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
 
 
-def _pause() -> None:
+def pause() -> None:
     if select.select([0], [], [], _POLL_SECONDS)[0] and not os.read(0, 1):
         raise Abandoned

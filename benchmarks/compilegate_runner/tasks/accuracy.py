@@ -79,7 +79,8 @@ def _together(examples: Record, scripted: Record) -> Record:
 
 
 def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Module) -> Record:
-    gathering = effects.gathering(compiled.code) if trial.settings.uses_inductor else nullcontext()
+    generates = trial.settings.uses_inductor
+    gathering = effects.gathering(compiled.code.append) if generates else nullcontext()
     try:
         with failing_as(Status.FAIL_TO_RUN), gathering:
             seen = trial.observe(compiled, module)

@@ -1,119 +1,152 @@
-"""Taking one failing model down the ladder of backends, and writing up what was found."""
+"""Running one failing model again, so that its failure is located, shrunk and written up."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from compilegate_runner.records import Record, Status
+from compilegate_runner.triage.findings import FINDINGS, SCRIPT, Findings
 
+from ..catalog.configs import find_session
+from ..catalog.flags import parse_flags
+from ..catalog.plan import make_plan
 from ..catalog.project import Project
-from ..catalog.suites import Entry
+from ..gate.verdict import Kind
 from ..options.table import Options
-from ..reports.text import code, markdown_table
 from ..running.bench import bench
-from ..store.results import Results
-from ..support.errors import UsageError
-from ..support.files import read_text, write_text
+from ..running.session import Session
+from ..running.workspace import prepare
+from ..store.results import Results, find_results
+from ..support import commands
+from ..support.console import notice, one_line
+from ..support.errors import UsageError, unknown
+from ..support.files import read_json, shown, write_text
+from . import candidates, write_up
 
-_LADDER = (
-    ("eager", "dynamo, which captures the graph"),
-    ("aot_eager", "AOTAutograd, which functionalises and differentiates it"),
-    ("inductor", "Inductor, which generates its code"),
-)
-_MODEL_FAULTS = (
-    *(Status.EAGER_FAIL_TO_RUN, Status.MODEL_FAIL_TO_LOAD, Status.EAGER_1ST_RUN_FAIL),
-    *(Status.EAGER_TWO_RUNS_DIFFER, Status.NO_SIGNAL, Status.NOT_RUN, Status.INFRA_ERROR),
-)
+_LADDER = ("eager", "aot_eager", "inductor")
+_SCRIPT_SECONDS = 600
 
 
-def triage(project: Project, suite: str, user: Options, folder: Path) -> tuple[str, bool]:
-    """The report, which is also written to ``folder``, and whether anything failed."""
-    if len(user.only) != 1:
-        raise UsageError("triage takes one model. Pass --only once.")
+@dataclass(frozen=True)
+class Triage:
+    """``target`` is a suite, a session or a config."""
 
-    def run(label: str, options: Options) -> tuple[Results, Record]:
-        files = Options(output_directory=str(folder), output=f"{label}.csv", cache=False)
-        _, results = bench(project, suite, user | options | files, study=True)
-        return results, results.models[0]
+    project: Project
+    target: str
+    user: Options
+    folder: Path
 
-    own = user.backend
-    ladder = [*_LADDER, *([] if own in dict(_LADDER) else [(own, f"the {own} backend")])]
-    rows: list[list[object]] = [["backend", "status", "cause"]]
-    for rung, (backend, stage) in enumerate(ladder):
-        options = user.backend_option if backend == own else ()
-        results, record = run(f"rung-{rung}", Options(backend=backend, backend_option=options))
-        rows.append([backend, record.status, record.cause])
-        if record.status is not Status.PASS:
-            stage = (
-                "the model itself, before any compiler" if record.status in _MODEL_FAULTS else stage
+    def run(self, seconds: int, *, newest: bool) -> tuple[str, bool]:
+        """The report, which is also written to the folder, and whether anything failed."""
+        if len(self.user.only) != 1:
+            raise UsageError("triage takes one model. Pass --only once.")
+        if self.user.accepting or self.user.task != "accuracy":
+            raise UsageError("triage checks accuracy and accepts nothing. Drop the other flags.")
+        results, statuses = self._first_failure(Options(shrink_seconds=seconds))
+        record, findings = results.models[0], self._findings()
+        if record.status is not Status.PASS and not findings.stages:
+            statuses = {**self._earlier_stages(results), **statuses}
+        on_newest = self._on_the_newest(results) if newest and findings.reproduced else ""
+        report = write_up.report(self.folder, results, statuses, findings, on_newest)
+        write_text(self.folder / "report.md", report)
+        return report, record.status is not Status.PASS
+
+    def _first_failure(self, shrinking: Options) -> tuple[Results, dict[str, Record]]:
+        """A suite's model that passes is also tried with the backends that do more."""
+        results = self._measure(shrinking, self.folder)
+        own = str(results.settings["backend"])
+        statuses = {own: results.models[0]}
+        higher = _LADDER[_LADDER.index(own) + 1 :] if own in _LADDER else ()
+        for backend in () if results.place.config else higher:
+            if results.models[0].status is Status.PASS:
+                results = self._measure(shrinking | Options(backend=backend), self.folder)
+                statuses[backend] = results.models[0]
+        return results, statuses
+
+    def _earlier_stages(self, results: Results) -> dict[str, Record]:
+        own, statuses = str(results.settings["backend"]), dict[str, Record]()
+        for backend in _LADDER[: _LADDER.index(own) if own in _LADDER else 2]:
+            options = Options(backend=backend, backend_option=())
+            if results.place.config:
+                options |= Options(run=(results.name,))
+            statuses[backend] = self._measure(options, self.folder / backend).models[0]
+            if statuses[backend].status is not Status.PASS:
+                break
+        return statuses
+
+    def _measure(self, options: Options, folder: Path) -> Results:
+        """Of a session's runs, the first that fails."""
+        user = self.user | Options(cache=False, fresh_process=False) | options
+        if self.target in suite_names(self.project):
+            files = Options(output_directory=str(folder), output="results.csv")
+            return bench(self.project, self.target, user | files, study=True)[1]
+        config, shard = find_session(self.target, self.project.configs)[0]
+        plan = make_plan(self.project, config, shard, user)
+        runs = [each for each in plan.runs if each.models and each.options.task == "accuracy"]
+        if not runs:
+            raise UsageError(f"{self.target} has no accuracy run. Name a suite instead.")
+        for planned in runs:
+            one = Options(mode=planned.options.mode)
+            one |= Options(run=(planned.name,)) if config.kind != "accuracy" else Options()
+            for pins in Session(self.project, config, shard, user | one).users():
+                session = Session(self.project, config, shard, pins, study=True)
+                (results,) = session.run(folder).values()
+                if results.models[0].status is not Status.PASS:
+                    return results
+        return results
+
+    def _findings(self) -> Findings:
+        path = self.folder / FINDINGS
+        return msgspec.convert(read_json(path), Findings) if path.exists() else Findings()
+
+    def _on_the_newest(self, results: Results) -> str:
+        suite = self.project.suite("custom")
+        with prepare(self.project, suite, Options(strict=False)) as usual:
+            newest = candidates.moved_to(usual.needs.pins["torch"], "")
+        write_text(self.folder / "newest" / "torch.txt", newest.text())
+        pins = Options(pins=str(self.folder / "newest"), strict=False)
+        with prepare(self.project, suite, pins) as workspace:
+            notice(f"running the reproducer with torch {newest.label}")
+            cache = {"TORCHINDUCTOR_CACHE_DIR": str(self.folder / "newest" / "cache")}
+            done = commands.capture(
+                [workspace.env.python, SCRIPT],
+                cwd=self.folder,
+                env={**workspace.env.environ(), **write_up.variables(results), **cache},
+                timeout=_SCRIPT_SECONDS,
             )
-            break
-    else:
-        return f"# {code(record.name)} passes with every backend\n\n{markdown_table(rows)}\n", False
-    located = "It was not run: it needs a failure of Inductor that leaves its process alive."
-    if backend == "inductor" and record.status in (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN):
-        _, found = run("bisector", Options(backend=backend, task="bisection"))
-        located = code(
-            found.measurements.get("located") or f"it gave no answer: {found.status} {found.cause}"
+        outcome = f"still fails ({one_line(done.stderr)[-200:]})" if done.returncode else "passes"
+        return f"With torch {newest.label}, the newest release, the reproducer {outcome}."
+
+
+def suite_names(project: Project) -> set[str]:
+    return {name for suite in project.suites.values() for name in (suite.name, suite.report_name)}
+
+
+def what_to_run(project: Project, target: str, user: Options) -> tuple[str, Options]:
+    """For results, the session or suite and the flags of their first failure."""
+    known: Sequence[str] = [*suite_names(project), *project.configs]
+    if target in known or target.rpartition("-")[0] in project.configs:
+        return target, user
+    if not Path(target).exists():
+        raise unknown("suite, session or results folder", target, known)
+    failures = [
+        words
+        for run in find_results([Path(target)]).values()
+        for kind in (Kind.FAILED, Kind.KNOWN, Kind.QUARANTINED)
+        for finding in run.verdict().of_kind(kind)
+        if not user.only or {finding.name, run.selectors.get(finding.name)} & set(user.only)
+        if (words := run.triage_words(finding.name, finding.probe))
+    ]
+    if not failures:
+        raise UsageError(
+            f"{shown(Path(target))} holds no wrong result, exception or crash of that model. "
+            "Name other results, or a session with --only."
         )
-    log = "\n".join(
-        read_text(folder / record.log, 10**8).splitlines()[-40:] if record.log else ()
-    ).replace("````", "'''")
-    entry = project.suite(suite).find(user.only[0])
-    machine = [
-        [name, value] for name, value in {**results.pins, **results.hardware}.items() if value
-    ]
-    parts = [
-        f"# {code(record.name)}: {record.status} with {code(backend)} on {results.scope.device}",
-        f"The first stage to fail is {stage}.",
-        markdown_table(rows),
-        f"## torch's compiler bisector\n\n{located}",
-        f"## Reproducer\n\n````sh\n{results.replay(record.name)}\n````",
-        *_script(entry, results, folder),
-        *([f"## Log\n\n````\n{log}\n````"] if log else []),
-        f"## Versions\n\n{markdown_table([['part', 'version'], *machine])}",
-    ]
-    report = "\n\n".join(parts) + "\n"
-    write_text(folder / "report.md", report)
-    return report, True
-
-
-def _script(entry: Entry, results: Results, folder: Path) -> list[str]:
-    """For a factory in a file, a script that needs nothing but torch and that file."""
-    place, _, name = entry.model.target.rpartition(":")
-    settings = results.settings
-    plain = settings["dtype"] == "float32" and settings["backend"] in dict(_LADDER)
-    if entry.model.source != "factory" or not place.endswith(".py") or not plain:
-        return []
-    training, device = settings["mode"] == "training", settings["device"]
-    options = f"backend={settings['backend']!r}" + (", dynamic=True" if settings["dynamic"] else "")
-    lines = [
-        "import copy, runpy, torch, torch._inductor.config",
-        "from torch.utils._pytree import tree_leaves, tree_map_only",
-        "",
-        f"torch.set_num_threads({settings['threads']})",
-        f"torch.manual_seed({results.seed})",
-        f"torch._inductor.config.freezing = {settings['freezing']}",
-        f"module, inputs = runpy.run_path({Path(place).name!r})[{name!r}]()",
-        f"inputs = tree_map_only(torch.Tensor, lambda each: each.to({device!r}), inputs)",
-        "args, kwargs = ((), inputs) if isinstance(inputs, dict) else (inputs, {})",
-        "results, modular = [], isinstance(module, torch.nn.Module)",
-        f"for wrap in (lambda model: model, lambda model: torch.compile(model, {options})):",
-        "    model = copy.deepcopy(module)",
-        f"    model = model.to({device!r}).train({training}) if modular else model",
-        f"    with torch.set_grad_enabled({training}):",
-        "        outputs = tree_leaves(wrap(model)(*copy.deepcopy(args), **copy.deepcopy(kwargs)))",
-        *(
-            ["    sum(each.square().sum() for each in outputs if each.requires_grad).backward()"]
-            * training
-        ),
-        "    results.append([outputs, modular and [p.grad for p in model.parameters()]])",
-        "torch.testing.assert_close(results[1], results[0])",
-    ]
-    script = "\n".join(lines) + "\n"
-    write_text(folder / "reproduce.py", script)
-    write_text(folder / Path(place).name, read_text(Path(place)))
-    variables = f"ATEN_CPU_CAPABILITY={settings['isa']} " if settings["isa"] else ""
-    command = code(f"{variables}python reproduce.py")
-    how = f"With torch alone, beside {code(Path(place).name)}: {command}"
-    return [how, f"````python\n{script}````"]
+    if len(failures) > 1:
+        notice(f"taking the first of {len(failures)} failures; --only picks a model")
+    name, *flags = failures[0]
+    return name, parse_flags(flags) | user.without("only")

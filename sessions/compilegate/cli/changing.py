@@ -12,10 +12,11 @@ from ..changes import describe
 from ..changes.bisect import bisect as bisect_pin
 from ..changes.compare import compare as compare_pins
 from ..changes.compare import stage_side
-from ..changes.triage import triage as triage_model
+from ..changes.triage import Triage, what_to_run
 from ..changes.workload import parse_workload
-from ..options.table import Options
+from ..options.table import OPTIONS, Options
 from ..running.folders import scratch_folder
+from ..support.arguments import at_least
 from ..support.console import notice, say
 from ..support.files import write_text
 from .command import command
@@ -37,9 +38,17 @@ def add_commands(commands: Any) -> None:
     add("--good", default="", help="a release or commit that passes (default: the pin)")
     add("--bad", default="", help="one that fails (default: the pin)")
 
-    parser = command(commands, "triage", triage, "timm --only mobilenetv2_100 --training")
-    parser.add_argument("suite", help="the model's suite")
-    add_flags(parser)
+    examples = (
+        "cpu_inductor_timm-1 --only mobilenetv2_100",
+        ".compilegate/results",
+        "timm --only mobilenetv2_100 --training",
+    )
+    parser = command(commands, "triage", triage, *examples)
+    add = parser.add_argument
+    add("target", help="a session or a suite, with --only; or a results folder")
+    add("--time-limit", type=at_least(1), default=600, metavar="S", help="for shrinking (600)")
+    add("--newest", action="store_true", help="also run the reproducer with the newest torch")
+    add_flags(parser, OPTIONS)
 
 
 def compare(old: str, new: str, markdown: Path | None, rest: Sequence[str] = ()) -> int:
@@ -65,11 +74,13 @@ def bisect(pin: str, good: str, bad: str, rest: Sequence[str] = ()) -> int:
     return bisect_pin(parse_workload(load_project(), rest, "bisect"), pin, good, bad)
 
 
-def triage(suite: str, user: Options) -> int:
-    """Find the stage of the compiler at which one model fails, and write a report to file."""
+def triage(target: str, time_limit: int, newest: bool, user: Options) -> int:
+    """Find a failing model's first wrong op and its line, and shrink it to a small script."""
     project = load_project()
+    target, user = what_to_run(project, target, user)
     folder = scratch_folder(project, user, "triage")
-    report, failed = triage_model(project, suite, user, folder)
+    notice(f"the files, with the best reproducer so far, are in {folder}")
+    report, failed = Triage(project, target, user, folder).run(time_limit, newest=newest)
     say(report)
     notice(f"the files are in {folder}")
     return int(failed)

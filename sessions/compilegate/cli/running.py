@@ -92,7 +92,7 @@ def lock(suites: list[str], pins: str, upgrade: bool) -> int:
 
 
 def prune(days: float) -> int:
-    """Remove envs and built kernels that have not been used lately. An env in use is never removed."""
+    """Remove the envs and built kernels that have not been used lately, and no env in use."""
     removed = environments.prune(days)
     lines = [*(f"removed {path}" for path in removed), f"dropped {trimmed_store(days)[1]} kernels"]
     say("\n".join([*lines, f"{len(removed)} removed"]))

@@ -41,6 +41,8 @@ def spell(options: Options, *, constants: bool = True) -> Iterator[str]:
         constant = next((flag for flag, (its, _) in option.constants.items() if its == value), "")
         if constant and (constants or not option.flags):
             yield constant
+        elif not option.flags:
+            continue
         elif isinstance(value, bool):
             negatable = getattr(Options, name) is None
             yield from [option.flags[0]] if value else [f"--no-{option.flags[0][2:]}"] * negatable

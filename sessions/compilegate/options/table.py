@@ -184,6 +184,8 @@ class Options:
     cold_start_latency: bool = option(False, "--cold-start-latency",
         "the same as --ci --no-kernel-cache", _REPLAYED)
 
+    shrink_seconds: Count = option(0, "", "", _LOCAL)  # how long `triage` may shrink a failure
+
     output: str = option("", "--output", "the results file, which is replaced (bench only)",
         _LOCAL, metavar="CSV")
     output_directory: str = option("", "--output-directory", "a session writes to DIR/<session>",

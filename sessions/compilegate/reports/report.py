@@ -74,6 +74,12 @@ class Cell:
         return self.run.replay(self.model, self.finding.probe)
 
     @property
+    def triage(self) -> str:
+        return (
+            self.run.triage(self.model, self.finding.probe) if self.kind is not Kind.PASSED else ""
+        )
+
+    @property
     def speed(self) -> Speed | None:
         return Speed.of(self.record) if self.record else None
 

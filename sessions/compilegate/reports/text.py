@@ -34,6 +34,7 @@ def as_terminal(report: Report) -> str:
             lines += [f"    {one_line(m)} in {', '.join(at)}" for m, at in _where(cells).items()]
             if first.blocking:
                 pointers = {"log": first.log and shown(first.log), "replay": first.replay}
+                pointers["triage"] = first.triage
                 lines += [f"    {name}: {value}" for name, value in pointers.items() if value]
     if changed := [cell for cell in report.cells if cell.changes]:
         lines.append("\nChanges from the base:")
@@ -78,6 +79,7 @@ def _group_in_markdown(cells: Sequence[Cell]) -> str:
         lines.append(f"  - and {len(where) - _MOST_NAMED} more")
     if first.replay and first.kind not in (Kind.NOT_RUN, Kind.PASSED):
         lines.append(f"  - replay: {code(first.replay)}")
+        lines += [f"  - triage: {code(first.triage)}"] if first.triage else []
     return "\n".join(lines)
 
 
@@ -117,7 +119,7 @@ def as_junit(report: Report) -> str:
         tag = "error" if cell.kind is Kind.INFRASTRUCTURE else tag
         message = f"{HEADINGS[cell.kind]}: {cell.finding.label}"
         outcome = ElementTree.SubElement(element, tag, message=message)
-        outcome.text = "\n".join([*cell.finding.details, cell.replay])
+        outcome.text = "\n".join([*cell.finding.details, cell.replay, cell.triage]).strip()
     for problem in sorted({each for run in report.runs if run.strict for each in run.unmatched}):
         ElementTree.SubElement(case("unmatched", problem, 0), "error", message=problem)
     for element in (root, *suites.values()):
@@ -145,6 +147,7 @@ def as_document(report: Report) -> str:
             "status": each.finding.status,
             "details": each.finding.details,
             "replay": each.replay,
+            "triage": each.triage,
             "log": shown(each.log) if each.log else "",
             "key": each.run.key,
             "probe": each.finding.probe,

@@ -51,6 +51,8 @@ def launch(
             event = json.loads(line)
             if event["event"] == "started":
                 workers[event["model"]] = event["pid"]
+            elif event["event"] == "progress":
+                yield event
             else:
                 ended = indices[event["record"]["name"]] if event["event"] == "finished" else None
                 workers.pop(ended, None)

@@ -13,7 +13,7 @@ from compilegate_runner.protocol import Job, Model
 from compilegate_runner.records import Record, Status
 
 from ..support.cache import cache_directory, locked
-from ..support.console import notice
+from ..support.console import notice, one_line
 from ..support.errors import UsageError
 from ..support.files import digest
 from . import launcher, machine
@@ -105,6 +105,8 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
         import_paths=tuple(dict.fromkeys(os.path.abspath(path) for path in own if path)),
         toolchain_cache=str(cache_directory("toolchain", *toolchain)),
         compile_cache="" if cold else run.environ.get("TORCHINDUCTOR_CACHE_DIR", ""),
+        triage=str(run.csv.absolute().parent) if options.shrink_seconds else "",
+        triage_seconds=options.shrink_seconds,
     )
 
 
@@ -112,6 +114,9 @@ def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:
     waiting = {model.name for model in job.models}
     with launcher.launch(run.workspace.env.python, job, run.environ) as events:
         for event in events:
+            if event["event"] == "progress":
+                notice(one_line(event["text"]))
+                continue
             record = Record.from_json(event["record"])
             if event["event"] == "ready":
                 _heed_preflight(record, job, event["jobs"], recorder)

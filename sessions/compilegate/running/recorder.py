@@ -64,6 +64,9 @@ class Recorder:
         log = f"{self.csv.stem}_logs/{file_name(record.name)}.log" if output.strip() else ""
         if log:
             write_text(self.csv.parent / log, self._redact(output))
+        for path in Path(record.log).with_name(logs.CODE).glob("*.py") if record.log else ():
+            folder = self.csv.parent / f"{self.csv.stem}_logs" / f"{file_name(record.name)}.code"
+            write_text(folder / path.name, self._redact(path.read_text(errors="replace")))
         return replace(self._redacted(record), log=log)
 
     def _redact(self, text: str) -> str:

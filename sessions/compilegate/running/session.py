@@ -36,6 +36,7 @@ class Session:
     config: Config
     shard: int
     user: Options
+    study: bool = False
     lost: list[str] = field(default_factory=list)
 
     def run(self, folder: Path | None = None) -> dict[Path, Results]:
@@ -61,8 +62,12 @@ class Session:
                     self.lost.append(pins)
             return results
 
+    def users(self) -> list[Options]:
+        """The user's options, once for each pin set."""
+        return list(self._pin_sets().values()) or [self.user]
+
     def install(self) -> None:
-        for user in self._pin_sets().values() or [self.user]:
+        for user in self.users():
             for planned in self._plan(user).runs:
                 with prepare(self.project, planned.suite, planned.options, planned.requirements):
                     pass
@@ -121,6 +126,7 @@ class Session:
             narrowed=user.narrowed,
             variant=planned.run.variant,
             pin_sets=sets if pins in sets else (),
+            study=self.study,
             overrides=(*plan.overrides, *_ambient_overrides(planned)),
         )
 

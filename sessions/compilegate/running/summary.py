@@ -49,6 +49,8 @@ def _pointers(finding: Finding, runs: Mapping[Path, Results]) -> Iterator[str]:
                 yield f"      log: {shown(path.parent / record.log)}"
             if replay := run.replay(finding.name, finding.probe):
                 yield f"      replay: {replay}"
+            if triage := run.triage(finding.name, finding.probe):
+                yield f"      triage: {triage}"
 
 
 def totals(verdicts: Mapping[str, Verdict]) -> str:

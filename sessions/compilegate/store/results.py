@@ -12,6 +12,7 @@ import msgspec
 
 from compilegate_runner.protocol import SEED
 from compilegate_runner.records import Record
+from compilegate_runner.triage.findings import LOCATABLE
 
 from ..gate.scope import Scope
 from ..gate.verdict import Finding, Kind, Verdict
@@ -105,12 +106,27 @@ class Results:
         )
 
     def replay(self, model: str, probe: str = "") -> str:
+        return shlex.join(self._replay(model, probe))
+
+    def _replay(self, model: str, probe: str) -> list[str]:
         selector = self.selectors.get(model, model)
         only = [f"--only={selector}"] if selector.startswith("-") else ["--only", selector]
         words = list(self.place.replay)
         while probe and "--probes" in words:
             del words[(at := words.index("--probes")) : at + 2]
-        return shlex.join([*words, *["--probes", probe] * bool(probe), *only]) if words else ""
+        return [*words, *["--probes", probe] * bool(probe), *only] if words else []
+
+    def triage(self, model: str, probe: str = "") -> str:
+        """The command that locates and shrinks a failure of the model, if one could."""
+        words = self.triage_words(model, probe)
+        return shlex.join(["compilegate", "triage", *words]) if words else ""
+
+    def triage_words(self, model: str, probe: str = "") -> list[str]:
+        record = next((each for each in self.models if each.name == model), None)
+        checks = (record, *record.probes) if record and self.task == "accuracy" else ()
+        if not any(each.name == (probe or model) and each.status in LOCATABLE for each in checks):
+            return []
+        return [word for word in self._replay(model, probe)[2:] if word != "--"]
 
 
 def sidecar(csv: Path) -> Path:

@@ -1,0 +1,131 @@
+"""Making the calls that led to a failure again, eagerly, and turning them into a program."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..compiling import Compiled, Compiler
+from ..judging.scripts import ScriptTrial
+from ..judging.trial import Call, Trial
+from ..probes.running import run_probes
+from ..records import Cause
+from ..references import resolve
+from .program import Op, Program
+from .recording import Recorder, Trace, merged
+
+CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
+_OWN_NAMESPACES = ("aten", "prims", "profiler")
+
+
+def switches() -> dict[str, Any]:
+    """Those of the compiler's settings that a script can spell."""
+    return {
+        f"{module}.{name}": value
+        for module in CONFIGS
+        for name, value in importlib.import_module(module).shallow_copy_dict().items()
+        if isinstance(value, bool | int | float | str | None)
+    }
+
+
+def programs_of(trial: Trial, cause: Cause, plain: Mapping[str, Any]) -> list[Program]:
+    """One for each part that may have failed. ``plain`` are the switches that go without saying."""
+    changed = {name: value for name, value in switches().items() if plain.get(name, value) != value}
+    programs = []
+    for traces in _traces(trial, cause):
+        if not (traces and traces[-1].ops):
+            continue
+        last = traces[-1]
+        ops, calls = merged([trace for trace in traces if trace.is_like(last)])
+        made = [ref for op in ops for ref in op.makes]
+        program = Program(
+            ops,
+            tuple(ref for ref in made if ref in last.outputs),
+            calls,
+            replace(trial.settings, mode="training" if last.with_grad else "inference"),
+            idle=frozenset(made) - last.reached if last.reached else frozenset(),
+            switches=changed,
+            imports=tuple(dict.fromkeys(_imports(ops, trial.settings.backend))),
+        )
+        programs.append(program)
+    return programs
+
+
+def _traces(trial: Trial, cause: Cause) -> Iterator[list[Trace]]:
+    """Each list ends with the call that failed."""
+    if cause.probe:
+        yield _of_a_probe(trial, cause)
+        return
+    parts = [ScriptTrial(trial.subject, trial.model, trial.settings)] * bool(trial.subject.script)
+    for part in (*parts, *[trial] * trial.subject.has_example):
+        part.observe(recorder := Recorder())
+        yield recorder.traces[: cause.step]
+
+
+class _Rehearsed(Compiled):
+    def __init__(self, trial: Trial, compiler: _Rehearsal) -> None:
+        super().__init__(trial, Compiler("eager"))
+        self.recorder = Recorder()
+
+    def _compile(self) -> Call:
+        return self.recorder
+
+
+@dataclass(frozen=True)
+class _Rehearsal(Compiler):
+    made: list[_Rehearsed] = field(default_factory=list)
+
+    def __call__(self, trial: Trial) -> Compiled:
+        self.made[:] = [_Rehearsed(trial, self)]
+        return self.made[0]
+
+
+class _Passed(BaseException):
+    """The variant that failed has been made. No handler of a model's errors may catch this."""
+
+
+def _of_a_probe(trial: Trial, cause: Cause) -> list[Trace]:
+    rehearsal, announced = _Rehearsal("eager"), [""]
+
+    def announce(probe: str, variant: str) -> None:
+        if announced[-1] == cause.variant != variant and cause.variant:
+            raise _Passed
+        announced.append(variant)
+
+    with suppress(_Passed):
+        list(run_probes(trial, [cause.probe], rehearsal, None, announce))
+    return rehearsal.made[0].recorder.traces if rehearsal.made else []
+
+
+def _imports(ops: tuple[Op, ...], backend: str) -> Iterator[str]:
+    """The statements that make the model's custom ops and the backend known to a script."""
+    for op in ops:
+        _, group, *names = op.function.split(".")
+        if group == "ops" and names[0] not in _OWN_NAMESPACES:
+            defined = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
+            custom = defined.get("::".join(names[:2]))
+            module = custom._init_fn.__module__ if custom else names[0]
+            yield from _importing(module, f"import {module}") if module in sys.modules else ()
+    if ":" in backend:
+        place, _, name = backend.rpartition(":")
+        resolve(backend)
+        files = {getattr(each, "__file__", None): key for key, each in list(sys.modules.items())}
+        module = files[place] if place.endswith(".py") else place
+        yield from _importing(module, f"from {module} import {name.partition('.')[0]}")
+
+
+def _importing(module: str, statement: str) -> Iterator[str]:
+    top = sys.modules[module.partition(".")[0]]
+    file = Path(getattr(top, "__file__", None) or torch.__file__)
+    folder = file.parents[file.stem == "__init__"]
+    if folder != Path(sysconfig.get_path("purelib")):
+        yield from ("import sys", f"sys.path.append({str(folder)!r})")
+    yield statement
