@@ -280,12 +280,12 @@ def test_a_failed_test_replays_alone_from_any_shard(repo):
     assert repo.nox(*replay[:-2], "--only=test_some::test_mistyped").code == 1
 
 
-def test_speed_gives_its_peer_an_empty_cache_and_checks_its_work(repo):
+def test_speed_gives_its_peer_no_cached_graph_and_checks_its_work(repo):
     repo.write(
         "peer.py",
         """
         import os, sys
-        cold = not os.listdir(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+        cold = "fxgraph" not in os.listdir(os.environ["TORCHINDUCTOR_CACHE_DIR"])
         status = "pass" if cold and sys.argv[1] == "mlp" else "fail_to_run"
         open(sys.argv[2], "w").write(f"name,accuracy\\n{sys.argv[1]},{status}\\n")
         """,

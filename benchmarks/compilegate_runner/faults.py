@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from .failures import failing_as
 from .records import Status
-from .tensors import leaves
+from .tensors import leaves, same_bits
 
 Rewrite = Callable[[Tensor], Tensor]
 _ADDITIONS = (operator.add, operator.iadd, torch.add, "add", "add_")
@@ -150,6 +150,19 @@ def _lose_strongest_row(gradient: Tensor) -> Tensor:
 
 def scaled_by(error: float) -> Fault:
     return Fault(output=lambda tensor: tensor * (1 + error))
+
+
+def one_layer_scaled(weight: Tensor, error: float) -> Callable[..., Any]:
+    """A backend that scales the result of whichever op is given a weight with these values."""
+
+    class Scaling(fx.Interpreter):
+        def run_node(self, n: fx.Node) -> Any:
+            result = super().run_node(n)
+            given = (self.env[each] for each in n.all_input_nodes if not each.all_input_nodes)
+            hit = n.op.startswith("call") and any(same_bits(each, weight) for each in given)
+            return result * (1 + error) if hit else result
+
+    return lambda graph, example_inputs: Scaling(graph, garbage_collect_values=False).run
 
 
 def compilation_disabled(graph: fx.GraphModule, example_inputs: Any) -> Any:

@@ -13,7 +13,7 @@ OWN_DTYPES = "own"  # in place of a dtype: whatever the model and its inputs hav
 # In the order in which they run: first those that can use the example's graph as it is.
 PROBES = (
     *("metadata", "values", "steps", "errors"),
-    *("sizes", "layouts", "scalars", "overlap", "dropout"),
+    *("sizes", "layouts", "scalars", "overlap", "dropout", "layers"),
 )
 BOOT = Path(__file__).with_name("boot.py")
 

@@ -20,7 +20,7 @@ from ..models.subject import Inputs, Subject, member_of
 from ..records import ModelFailure, Record, Status
 from ..tensors import map_tensors, through_storage
 
-_REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
+REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
 _MANY_RECOMPILES = 128
 
 
@@ -68,7 +68,7 @@ class Lab:
         announce: Callable[[str], None],
     ) -> None:
         self.trial, self.example = trial, trial.subject.inputs
-        self.compiler, self._announce = compiler, announce
+        self.compiler, self.announce = compiler, announce
         self._compiled = compiled
         self._frames = compiled.frames() if compiled else -1
 
@@ -77,8 +77,12 @@ class Lab:
         if self._compiled and (not alone or self._compiled.frames() != self._frames):
             self._compiled = None
 
+    def forget(self) -> None:
+        """For a probe that is about to use the compiler for something else."""
+        self._compiled = None
+
     def compiled(self, variant: Variant) -> Compiled:
-        self._announce(variant.name)
+        self.announce(variant.name)
         if variant.first:
             self._compiled, self._frames = self.compiler(self.trial), -1
         elif self._compiled is None:
@@ -106,7 +110,7 @@ class Lab:
             with failing_as(Status.INFRA_ERROR):
                 record = judge.compare(seen)
         except ModelFailure as failure:
-            return None if failure.status in _REFUSALS else failure.record(variant.name)
+            return None if failure.status in REFUSALS else failure.record(variant.name)
         if record.status is Status.PASS and (causes := wrong_layouts(seen, judge.eager)):
             aliased = causes[0].kind == "aliasing"
             status = Status.FAIL_ALIASING if aliased else Status.FAIL_METADATA

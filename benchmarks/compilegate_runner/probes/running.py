@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from .. import devices
 from ..compiling import EXPORTERS, Compiled, Compiler
@@ -12,6 +13,7 @@ from ..judging.trial import Trial
 from ..records import Cause, ModelFailure, Record, Status
 from .calls import Dropout, Scalars, Steps
 from .lab import Lab, Probe
+from .layers import Layers
 from .shapes import Layouts, Metadata, Overlap, Sizes
 from .values import Errors, Values
 
@@ -25,6 +27,7 @@ _ALL = (
     Scalars(),
     Overlap(),
     Dropout(),
+    Layers(),
 )
 
 
@@ -41,14 +44,13 @@ def run_probes(
     """
     name = ""
     cases = trial.subject.each_case()
+
+    def announce_variant(number: int, variant: str) -> None:
+        announce(name, _label(variant, number, len(cases)))
+
     labs = [
-        Lab(
-            trial.of([case.inputs], case),
-            compiler,
-            compiled,
-            lambda variant: announce(name, variant),
-        )
-        for case in cases
+        Lab(trial.of([case.inputs], case), compiler, compiled, partial(announce_variant, number))
+        for number, case in enumerate(cases, start=1)
     ]
     for name in names:
         announce(name, "")
@@ -77,10 +79,14 @@ def _run(probe: Probe, labs: Sequence[Lab]) -> Record:
                 dropped += 1
                 continue
             statuses.append(found.status)
-            name = f"case {number}, {variant.name}" if len(labs) > 1 else variant.name
+            name = _label(variant.name, number, len(labs))
             causes += [replace(cause, variant=name) for cause in found.causes]
     failed = [status for status in statuses if status is not Status.PASS]
     status = next(iter(failed or statuses), Status.NOT_APPLICABLE)
     return Record(
         probe.name, status, tuple(causes), measurements={"tried": len(statuses), "dropped": dropped}
     )
+
+
+def _label(variant: str, case: int, cases: int) -> str:
+    return f"case {case}, {variant}" if cases > 1 else variant

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 import platform
 from contextlib import suppress
 from dataclasses import replace
@@ -74,9 +75,14 @@ def warm_up(job: Job) -> None:
     modules = [libraries[each.source] for each in job.models if each.source in libraries]
     if job.settings.uses_inductor:
         modules += ["torch._inductor.compile_fx", "torch._inductor.codegen.triton"]
+        modules += ["sympy.physics.units"]  # which sympy imports when it first simplifies
     for name in dict.fromkeys(modules):
         with suppress(Exception):  # the worker that needs it will fail with the same error
             importlib.import_module(name)
+    if job.settings.uses_inductor:  # digests of all of torch and Triton, for their caches' keys
+        for key in ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key"):
+            with suppress(Exception):
+                pkgutil.resolve_name(key)()
     if job.settings.device != "cpu":
         return
     if any(model.source == "sample" for model in job.models):

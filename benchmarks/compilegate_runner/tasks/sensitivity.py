@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import traceback
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,9 @@ from ..judging.bounds import finite, relative_floor
 from ..judging.judge import Judge
 from ..judging.observation import Observation
 from ..judging.trial import Trial
-from ..protocol import OWN_DTYPES
+from ..probes.running import run_probes
+from ..probes.taps import layers_of
+from ..protocol import OWN_DTYPES, SEED
 from ..records import ModelFailure, Record, Status
 from ..tensors import same_bits
 from . import accuracy
@@ -28,11 +31,14 @@ _BACKWARD = (
     "one_gradient_lost",
     "one_gradient_row_lost",
 )
+_LAYER_ERROR = 0.03
 _LADDER = (0.0001, 0.001, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
 def run(trial: Trial, compiler: Compiler) -> Record:
     """The status is that of the sound backends; the faults' fates are in the measurements."""
+    if "layers" in trial.model.probes:
+        return _one_layer_off(trial)
     judge = Judge(trial)
     switchboard = faults.Switchboard()
     compiled, module = Compiler(switchboard)(trial), trial.fresh_module()
@@ -76,6 +82,24 @@ def run(trial: Trial, compiler: Compiler) -> Record:
     found["sound"] = {name: str(ruling.status) for name, ruling in rulings.items()}
     worst = max(rulings.values(), key=lambda ruling: ruling.status is not Status.PASS)
     return replace(worst, counters=other.counters(), measurements=found)
+
+
+def _one_layer_off(trial: Trial) -> Record:
+    """A layer is drawn from those that the model calls, and its output made a little too large."""
+    module, called = trial.fresh_module(), list[str]()
+    for path, layer in layers_of(module):
+        if isinstance(getattr(layer, "weight", None), torch.Tensor):
+            layer.register_forward_hook(lambda *_, path=path: called.append(path))
+    trial.of([trial.subject.inputs]).observe(module=module)
+    chosen = random.Random(f"{SEED} {trial.model.name}").choice(list(dict.fromkeys(called)))
+    weight = trial.subject.module.get_submodule(chosen).get_parameter("weight").detach()
+    compiler = Compiler(faults.one_layer_scaled(weight, _LAYER_ERROR))
+    (probe,) = run_probes(trial, ["layers"], compiler, None, lambda *_: None)
+    if probe.status not in (Status.PASS, Status.FAIL_ACCURACY):
+        return replace(probe, name=trial.model.name)
+    named = chosen in (cause.place for cause in probe.causes)
+    fate = "caught" if named else "misnamed" if probe.causes else "missed"
+    return Record(trial.model.name, Status.PASS, measurements={"layer": chosen, "fate": fate})
 
 
 def _same(left: Observation, right: Observation) -> bool:

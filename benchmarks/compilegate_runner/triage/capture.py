@@ -61,6 +61,8 @@ def programs_of(trial: Trial, cause: Cause, plain: Mapping[str, Any]) -> list[Pr
 
 def _traces(trial: Trial, cause: Cause) -> Iterator[list[Trace]]:
     """Each list ends with the call that failed."""
+    if cause.probe == "layers":  # the model's own ops hold the block's, and have their names
+        trial, cause = trial.of([trial.subject.inputs]), replace(cause, probe="", step=1)
     if cause.probe:
         yield _of_a_probe(trial, cause)
         return

@@ -56,7 +56,7 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
             "Loosen --filter or --exclude, or use fewer shards."
         )
     if options.chose("probes") or options.task != "accuracy":
-        probes = probe_names(options.probes) if options.task == "accuracy" else ()
+        probes = probe_names(options.probes) if options.task in ("accuracy", "sensitivity") else ()
         kept = [
             entry
             if entry.has_probes and not force_probes and options.task == "accuracy"

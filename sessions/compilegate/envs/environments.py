@@ -22,6 +22,7 @@ from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import UsageError
 from ..support.files import digest, read_json, write_json
+from ..support.progress import live
 from . import wheels
 from .installer import (
     OLDEST_PYTHON,
@@ -72,7 +73,9 @@ def pinned(needs: Needs, *, strict: bool) -> Iterator[Environment]:
     home = cache_directory("envs") / key
     with locked(f"use-{key}", "the pruning of an env", shared=True):
         with locked(f"build-{key}", f"another session to build the {needs.name} env"):
-            stamp = _read_stamp(home) or _build(home, needs, lock, installer)
+            if (stamp := _read_stamp(home)) is None:
+                with live(lambda: f"building the {needs.name} env"):
+                    stamp = _build(home, needs, lock, installer)
         (home / _STAMP).touch()
         inventory = stamp["inventory"]
         yield Environment(

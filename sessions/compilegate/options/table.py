@@ -184,6 +184,7 @@ class Options:
     cold_start_latency: bool = option(False, "--cold-start-latency",
         "the same as --ci --no-kernel-cache", _REPLAYED)
 
+    kernel_store: str = option("", "", "", _LOCAL)  # a folder in place of the usual store
     shrink_seconds: Count = option(0, "", "", _LOCAL)  # how long `triage` may shrink a failure
 
     output: str = option("", "--output", "the results file, which is replaced (bench only)",

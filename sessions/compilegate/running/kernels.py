@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
+from pathlib import Path
 
 from compilegate_runner.kernels.store import Store
 
+from ..envs.environments import Environment
 from ..options.table import Options
 from ..support.cache import cache_directory
 from ..support.errors import UsageError
+from ..support.files import digest
+from . import machine
 
 _LIMIT, _USUAL_GIGABYTES = "COMPILEGATE_KERNEL_GB", 2
 
@@ -31,3 +36,9 @@ def trimmed_store(unused_days: float = math.inf) -> tuple[Store, int]:
         raise UsageError(f"{_LIMIT} is {text[:40]!r}. Set it to a number of gigabytes, such as 2.")
     store = Store(cache_directory("kernels"))
     return store, store.evict(gigabytes * 1e9, unused_days * 86_400)
+
+
+def toolchain_cache(env: Environment, variables: Mapping[str, str]) -> Path:
+    """Where Inductor keeps what it has found out about this env's C++ compiler."""
+    owner = env.key or digest(env.python)
+    return cache_directory("toolchain", owner, machine.compiler_digest(variables))

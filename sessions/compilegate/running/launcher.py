@@ -51,12 +51,10 @@ def launch(
             event = json.loads(line)
             if event["event"] == "started":
                 workers[event["model"]] = event["pid"]
-            elif event["event"] == "progress":
-                yield event
-            else:
+            elif "record" in event:
                 ended = indices[event["record"]["name"]] if event["event"] == "finished" else None
                 workers.pop(ended, None)
-                yield event
+            yield event
 
     with process:
         try:

@@ -16,9 +16,11 @@ from ..support.cache import cache_directory, locked
 from ..support.console import notice, one_line
 from ..support.errors import UsageError
 from ..support.files import digest
+from ..support.progress import live
 from . import launcher, machine
 from .execution import Execution
-from .kernels import keeps_kernels, trimmed_store
+from .kernels import keeps_kernels, toolchain_cache, trimmed_store
+from .progress import Progress
 from .recorder import Recorder
 from .reuse import Passes
 from .roster import roster
@@ -73,7 +75,8 @@ def _execute(
                 recorder.results.hardware[key] for key in ("cpu", "cpu_features", "compiler")
             ]
             toolchain = digest(hardware, machine.compiler_digest(run.environ))
-            job = replace(job, kernel_store=str(trimmed_store()[0].folder), toolchain=toolchain)
+            store = run.options.kernel_store or str(trimmed_store()[0].folder)
+            job = replace(job, kernel_store=store, toolchain=toolchain)
         if not run.options.warm_start_latency:
             yield from _records(run, job, recorder)
             trimmed_store()
@@ -93,7 +96,6 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
     own = [str(run.project.root), str(run.project.root / "src"), os.getcwd()]
     own += os.environ.get("PYTHONPATH", "").split(os.pathsep)
     cold = options.ci or options.cold_start_latency
-    toolchain = (env.key or digest(env.python), machine.compiler_digest(run.environ))
     return Job(
         run.settings,
         tuple(models),
@@ -103,7 +105,7 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
         fork=launcher.can_fork() and not options.fresh_process,
         checkout=checkout,
         import_paths=tuple(dict.fromkeys(os.path.abspath(path) for path in own if path)),
-        toolchain_cache=str(cache_directory("toolchain", *toolchain)),
+        toolchain_cache=str(toolchain_cache(env, run.environ)),
         compile_cache="" if cold else run.environ.get("TORCHINDUCTOR_CACHE_DIR", ""),
         triage=str(run.csv.absolute().parent) if options.shrink_seconds else "",
         triage_seconds=options.shrink_seconds,
@@ -112,17 +114,24 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
 
 def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:
     waiting = {model.name for model in job.models}
-    with launcher.launch(run.workspace.env.python, job, run.environ) as events:
+    progress = Progress(job.models)
+    with (
+        launcher.launch(run.workspace.env.python, job, run.environ) as events,
+        live(progress.__str__),
+    ):
         for event in events:
-            if event["event"] == "progress":
-                notice(one_line(event["text"]))
-                continue
-            record = Record.from_json(event["record"])
-            if event["event"] == "ready":
-                _heed_preflight(record, job, event["jobs"], recorder)
-            else:
-                waiting.discard(record.name)
-                yield record
+            match event:
+                case {"event": "started", "model": int(index)}:
+                    progress.started(job.models[index].name)
+                case {"event": "progress", "text": text}:
+                    notice(one_line(text))
+                case {"event": "ready", "record": preflight, "jobs": jobs}:
+                    _heed_preflight(Record.from_json(preflight), job, jobs, recorder)
+                case {"event": "finished", "record": finished}:
+                    record = Record.from_json(finished)
+                    waiting.discard(record.name)
+                    progress.finished(record.name)
+                    yield record
     for name in sorted(waiting):
         lost = Record(name, Status.UNFINISHED, log=str(Path(job.scratch, "runner.log")))
         yield lost.failing(Status.INFRA_ERROR, "the runner itself ended before this model did")

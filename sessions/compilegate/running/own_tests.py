@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from compilegate_runner.protocol import BOOT
@@ -19,12 +21,18 @@ def run_own_tests(run: Execution) -> Recorder:
     root = run.project.root
     files = [file for name in run.planned.run.models for file in _test_files(root / name)]
     names = [str(file.relative_to(root).with_suffix("")) for file in files]
+    with importable() as packages:
+        path = os.pathsep.join([packages, str(root / "src")])
+        return run_files(run, root, names, {**run.environ, "PYTHONPATH": path})
+
+
+@contextmanager
+def importable() -> Iterator[str]:
+    """A folder of links to our two packages: the one that holds them would shadow pinned ones."""
     with tempfile.TemporaryDirectory() as links:
-        # Links to the two packages alone: the folder that holds them would shadow pinned ones.
         for package in (PACKAGE, BOOT.parent):
             Path(links, package.name).symlink_to(package)
-        path = os.pathsep.join([links, str(root / "src")])
-        return run_files(run, root, names, {**run.environ, "PYTHONPATH": path})
+        yield links
 
 
 def _test_files(path: Path) -> list[Path]:

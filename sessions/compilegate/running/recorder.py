@@ -53,7 +53,11 @@ class Recorder:
         for record in records:
             known[record.name] = replace(self.kept(record), origin=known[record.name].origin)
         self.update(models=tuple(known.values()))
-        for record in records:
+        absent = [record.name for record in records if record.status is Status.NOT_RUN]
+        self._done.update(absent)
+        if absent:
+            notice(f"[{len(self._done)}/{len(known)}] not run: {one_line(', '.join(absent))}")
+        for record in (each for each in records if each.name not in absent):
             self._done.add(record.name)
             progress = f"[{len(self._done)}/{len(known)}]"
             notice(f"{progress} {one_line(record.name)}: {record.status}{self._aside(record)}")
@@ -104,6 +108,8 @@ class Recorder:
             if self._verbose:
                 compiling = record.timings.get("compile", 0.0)
                 parts += [f"{compiling:.1f} s compiling", f"{record.peak_gigabytes:.1f} GB"]
+            if kept := record.effects.get("kernels_kept"):
+                parts.append(f"{kept} of {kept + record.effects['kernels_built']} kernels kept")
         if record.probes:
             tried, dropped = (
                 sum(p.measurements.get(n, 0) for p in record.probes) for n in ("tried", "dropped")

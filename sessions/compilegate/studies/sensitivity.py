@@ -20,7 +20,7 @@ from ..support.errors import UsageError
 from ..support.files import write_json
 
 _SUITES = ("timm", "huggingface", "torchbench")
-_PARTS = ("numeric", "process", "inductor", "precision")
+_PARTS = ("numeric", "process", "inductor", "precision", "layers")
 _PROCESS_FAULTS = (
     ("abort", Status.CRASHED),
     ("exit_0", Status.CRASHED),
@@ -116,6 +116,19 @@ class Study:
                 )
                 yield Cell("Smallest scale error caught", record.name, f"{dtype} {mode}", fate)
 
+    def layers(self) -> Iterator[Cell]:
+        title, plain = "One layer 3% off, in bfloat16", Options(mode="inference", dtype="bfloat16")
+        probed = plain | Options(probes=("layers",))
+        for record in self.sample(_SAMPLE, "layer_off", probed | Options(task="sensitivity")):
+            yield Cell(title, record.name, "layer", record.measurements.get("layer", "-"))
+            yield Cell(title, record.name, "fate", record.measurements.get("fate", "not judged"))
+        cold = Options(backend="inductor", kernel_cache=False)
+        alone = {each.name: each for each in self.sample(_SAMPLE, "no_layers", plain | cold)}
+        for record in self.sample(_SAMPLE, "layers", probed | cold):
+            yield Cell(title, record.name, "inductor", _sound(record.status))
+            if seconds := alone[record.name].timings.get("total"):
+                yield Cell(title, record.name, "time", f"{record.timings['total'] / seconds:.1f}x")
+
 
 def _sound(status: str) -> str:
     fates = {Status.PASS: "pass", Status.NOT_RUN: "not run", Status.FAIL_ACCURACY: "false alarm"}
@@ -137,12 +150,12 @@ def _grid(cells: Sequence[Cell]) -> str:
 
 def main(project: Project, arguments: Sequence[str]) -> int:
     parser = Parser(prog="nox -s sensitivity --")
-    parser.add_argument("--part", action="append", choices=_PARTS, help="default: all four")
+    parser.add_argument("--part", action="append", choices=_PARTS, help="default: all five")
     parser.add_argument("--suite", action="append", help="default: the three built-in ones")
     add_flags(parser)
     user, own = split_options(parser.parse_args(arguments))
     parts, suites = own["part"] or _PARTS, own["suite"] or ()
-    if user.chose("backend", "task", "dtype", "accept", "accept_failures"):
+    if user.chose("backend", "task", "dtype", "probes", "accept", "accept_failures"):
         raise UsageError(
             "this session picks its backends and dtypes, and accepts nothing. Use --part."
         )
@@ -158,6 +171,7 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     kinds = (
         "caught",
         "missed",
+        "misnamed",
         "rounding",
         "no effect",
         "pass",
@@ -167,4 +181,4 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     )
     if any(fates[kind] for kind in kinds):
         say("\n" + ", ".join(f"{kind}: {fates[kind]}" for kind in kinds))
-    return int(any(fates[kind] for kind in ("missed", "false alarm", "not judged")))
+    return int(any(fates[kind] for kind in ("missed", "misnamed", "false alarm", "not judged")))

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-import os
 import shlex
+import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
+from compilegate_runner.processes.resources import cores
 from compilegate_runner.records import Status
 
 from ..catalog.flags import Parser, add_flags, split_options
 from ..catalog.project import Project
+from ..envs.environments import Environment
 from ..options.table import Options
 from ..running.bench import bench
 from ..running.folders import scratch_folder
+from ..running.kernels import toolchain_cache
 from ..running.workspace import prepare
 from ..store.results import Results
 from ..support import commands
 from ..support.arguments import at_least
+from ..support.cache import cache_directory
 from ..support.console import notice, say, table
 from ..support.errors import UsageError
 from ..support.files import write_json
 from ..upstream.csv_files import read_outcomes
+from . import small
 
 _MODELS = (
     *("mobilenetv2_100", "deit_tiny_patch16_224.fb_in1k", "mobilenetv3_large_100", "repvgg_a2"),
@@ -32,76 +39,98 @@ _MODELS = (
 )
 _PEER_HELP = (
     "a command that runs one model and writes upstream's CSV, with {python}, {model} and {output} "
-    "for us to fill in (default: our own --fresh-process --jobs 1)"
+    "for us to fill in (default: our own --fresh-process --no-kernel-cache)"
 )
 
 
 def main(project: Project, arguments: Sequence[str]) -> int:
     parser = Parser(prog="nox -s speed --")
-    parser.add_argument("--peer", metavar="COMMAND", help=_PEER_HELP)
-    parser.add_argument("--suite", default="timm", help="(timm)")
-    parser.add_argument(
-        "--rounds", type=at_least(1), default=1, help="alternate so often, and take medians"
-    )
+    add = parser.add_argument
+    add("--peer", metavar="COMMAND", help=_PEER_HELP)
+    add("--peer-jobs", type=at_least(1), help="the peer's models at a time (default: as ours)")
+    add("--suite", default="timm", help="(timm)")
+    add("--small", action="store_true", help="time the ways to check one small model instead")
+    add("--rounds", type=at_least(1), default=1, help="alternate so often, and take medians")
     add_flags(parser)
     user, own = split_options(parser.parse_args(arguments))
     peer, suite, rounds = own["peer"], own["suite"], own["rounds"]
     if peer and not ("{model}" in peer and "{output}" in peer):
         raise UsageError("--peer must hold {model} and {output}, so that its work can be checked.")
+    if own["small"]:
+        return small.main(project, user, rounds)
     folder = scratch_folder(project, user, "speed")
-    usual = Options(backend="eager", only=_MODELS if suite == "timm" else ())
+    usual = Options(backend="eager", only=_MODELS if suite == "timm" and not user.narrowed else ())
     user = usual | user | Options(cache=False, ci=True, output_directory=str(folder))
-    seconds: dict[str, list[float]] = {"ours": [], "peer": []}
+    seconds: dict[str, list[float]] = {}
     with prepare(project, project.suite(suite), user) as workspace:  # installing is not timed
+        race = _Race(project, suite, user, workspace.env, own["peer_jobs"] or user.jobs or cores())
         for _ in range(rounds):
-            ours = _time_ours(project, suite, user | Options(output="ours.csv"), seconds["ours"])
-            if peer:
-                seconds["peer"].append(
-                    _time_peer(peer, workspace.env.python, ours, workspace.env.environ())
-                )
-            else:
-                plain = user | Options(fresh_process=True, jobs=1, output="peer.csv")
-                _time_ours(project, suite, plain, seconds["peer"])
-    mine, theirs = (statistics.median(each) for each in seconds.values())
-    write_json(folder / "speed.json", {"version": 1, "seconds": seconds, "ratio": theirs / mine})
+            ours, times = race.round(peer)
+            seconds = {name: [*seconds.get(name, ()), time] for name, time in times.items()}
+    *ways, theirs = ((name, statistics.median(each)) for name, each in seconds.items())
+    ratios = {name: theirs[1] / mine for name, mine in ways}
+    document = {"version": 1, "seconds": seconds, "ratio": ratios["ours"], "ratios": ratios}
+    write_json(folder / "speed.json", document)
     say(_where_the_time_goes(ours))
     name = "the peer" if peer else "a fresh process for each model"
-    say(f"\ncompilegate: {mine:.1f} s; {name}: {theirs:.1f} s; {theirs / mine:.2f} times as fast")
+    say(f"\n{name}, {race.peer_jobs} at a time: {theirs[1]:.1f} s")
+    labels = {"ours": "compilegate", "kept": "compilegate, with kernels kept"}
+    for way, mine in ways:
+        say(f"{labels[way]}: {mine:.1f} s; {ratios[way]:.2f} times as fast")
     return 0
 
 
-def _time_ours(project: Project, suite: str, user: Options, seconds: list[float]) -> Results:
-    started = time.monotonic()
-    _, results = bench(project, suite, user, study=True)
-    seconds.append(time.monotonic() - started)
-    for record in results.models:
-        if record.status is not Status.PASS:
-            raise UsageError(
-                f"{record.name} is {record.status}, so its time says nothing. Choose others."
-            )
-    return results
+@dataclass(frozen=True)
+class _Race:
+    project: Project
+    suite: str
+    user: Options
+    env: Environment
+    peer_jobs: int
 
+    def round(self, peer: str | None) -> tuple[Results, dict[str, float]]:
+        """We start with an empty store. If we built kernels, we run again with them."""
+        seconds = {}
+        with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as store:
+            ours, seconds["ours"] = self._ours(Options(output="ours.csv", kernel_store=store))
+            if any(record.effects.get("kernels_built") for record in ours.models):
+                ours, seconds["kept"] = self._ours(Options(output="kept.csv", kernel_store=store))
+        if peer is None:
+            plain = Options(fresh_process=True, kernel_cache=False, jobs=self.peer_jobs)
+            return ours, {**seconds, "peer": self._ours(plain | Options(output="peer.csv"))[1]}
+        longest_first = sorted(ours.models, key=lambda record: -record.timings["total"])
+        started = time.monotonic()
+        with ThreadPoolExecutor(self.peer_jobs) as pool:
+            list(pool.map(lambda record: self._peer(peer, record.name), longest_first))
+        return ours, {**seconds, "peer": time.monotonic() - started}
 
-def _time_peer(template: str, python: Path, ours: Results, environ: Mapping[str, str]) -> float:
-    total = 0.0
-    for model in ours.records:
-        with tempfile.TemporaryDirectory() as scratch:
-            output = os.path.join(scratch, "peer.csv")
-            values = {"{python}": str(python), "{model}": model, "{output}": output}
+    def _ours(self, options: Options) -> tuple[Results, float]:
+        started = time.monotonic()
+        _, results = bench(self.project, self.suite, self.user | options, study=True)
+        for record in results.models:
+            if record.status is not Status.PASS:
+                raise UsageError(
+                    f"{record.name} is {record.status}, so its time says nothing. Choose others."
+                )
+        return results, time.monotonic() - started
+
+    def _peer(self, template: str, model: str) -> None:
+        """Its cache holds what ours does at the start: Inductor's probes of the C++ compiler."""
+        environ, started = self.env.environ(), time.monotonic()
+        with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
+            output, cache = Path(scratch, "peer.csv"), Path(scratch, "cache")
+            shutil.copytree(toolchain_cache(self.env, environ), cache)
+            values = {"{python}": str(self.env.python), "{model}": model, "{output}": str(output)}
             command = shlex.split(template)
             for key, value in values.items():
                 command = [word.replace(key, value) for word in command]
-            started = time.monotonic()
-            # Given, not left to the peer: upstream's --ci keeps any cache that an import has named.
-            commands.run(command, env={**environ, "TORCHINDUCTOR_CACHE_DIR": scratch})
-            total += (elapsed := time.monotonic() - started)
-            statuses = [each.status for each in read_outcomes(Path(output)).values()]
-        notice(f"peer: {model}: {statuses[0]} ({elapsed:.1f} s)")
+            commands.run(command, env={**environ, "TORCHINDUCTOR_CACHE_DIR": str(cache)})
+            statuses = [each.status for each in read_outcomes(output).values()]
+        notice(f"peer: {model}: {statuses[0]} ({time.monotonic() - started:.1f} s)")
         if statuses != [Status.PASS]:
             raise UsageError(
                 f"the peer did not pass {model}, so its time says nothing. Check --peer."
             )
-    return total
 
 
 def _where_the_time_goes(results: Results) -> str:
@@ -110,11 +139,6 @@ def _where_the_time_goes(results: Results) -> str:
     ]
     for record in results.models:
         load, compiling, total = (record.timings[each] for each in ("load", "compile", "total"))
-        rows.append(
-            [
-                record.name,
-                record.oracle,
-                *(f"{each:.1f}" for each in (load, compiling, total - load - compiling, total)),
-            ]
-        )
+        parts = (load, compiling, total - load - compiling, total)
+        rows.append([record.name, record.oracle, *(f"{each:.1f}" for each in parts)])
     return table(rows)

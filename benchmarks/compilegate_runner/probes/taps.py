@@ -1,0 +1,77 @@
+"""Reading, or dictating, what each layer of a block is given and gives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def layers_of(block: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """The modules that have weights of their own."""
+    for path, module in block.named_modules():
+        if next(module.parameters(recurse=False), None) is not None:
+            yield path, module
+
+
+class Taps:
+    """Blocks that one ``Taps`` has opened look alike to dynamo, and so share their code."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, Tensor] = {}
+        self.dictated: Mapping[str, Tensor] = {}
+        self._classes: dict[type, type] = {}
+
+    def open(self, block: nn.Module) -> nn.Module:
+        """Changes the block. A hook would not do: dynamo guards on each hook's own number."""
+        for path, layer in layers_of(block):
+            kind = type(layer)
+            if kind not in self._classes:
+                self._classes[kind] = self._tapped(kind)
+            layer.__class__, vars(layer)["tapped_as"] = self._classes[kind], path
+        return _Opened(block, self)
+
+    def _tapped(self, kind: Any) -> type:
+        taps = self
+
+        @functools.wraps(kind.forward)
+        def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if args:
+                args = (taps.passing(f"{self.tapped_as}:input", args[0]), *args[1:])
+            return taps.passing(f"{self.tapped_as}:output", kind.forward(self, *args, **kwargs))
+
+        return type(kind.__name__, (kind,), {"forward": forward})
+
+    def passing(self, name: str, value: Any) -> Any:
+        if not (isinstance(value, Tensor) and value.is_floating_point() and not value.is_nested):
+            return value
+        while name in self.seen:  # a layer that is called again
+            name += "'"
+        self.seen[name] = value.detach().clone()
+        if name not in self.dictated:
+            return value
+        dictated = self.dictated[name].to(value.dtype)
+        if value.shape != dictated.shape:
+            return value
+        if value.stride() != dictated.stride():
+            dictated = torch.empty_like(value).copy_(dictated)
+        # The dictated value exactly, with the gradient of the computed one.
+        return dictated + (value - value.detach()).nan_to_num(0.0)
+
+    def __deepcopy__(self, memo: Any) -> Taps:
+        return self
+
+
+class _Opened(nn.Module):
+    def __init__(self, block: nn.Module, taps: Taps) -> None:
+        super().__init__()
+        self.block, self.taps = block, taps
+
+    def forward(self, dictated: Mapping[str, Tensor], /, *args: Any, **kwargs: Any) -> Any:
+        self.taps.seen, self.taps.dictated = {}, dictated
+        result = self.block(*args, **kwargs)
+        seen, self.taps.seen, self.taps.dictated = self.taps.seen, {}, {}
+        return seen, result
