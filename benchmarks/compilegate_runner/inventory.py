@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import importlib.util
 import platform
 import re
 import sys
+from pathlib import Path
 from typing import Any
+
+_COMMIT = re.compile(r"^git_version\b.*\b([0-9a-f]{40})\b", re.MULTILINE)
 
 
 def take(modules: list[str]) -> dict[str, Any]:
+    """A name that ends in ``?`` is only looked for, since importing it takes seconds."""
     commits, errors = {}, {}
-    for name in modules:
+    for wanted in modules:
+        name = wanted.rstrip("?")
         try:
-            importlib.import_module(name)
+            spec = importlib.util.find_spec(name)
+            if spec is None or name == wanted:
+                importlib.import_module(name)
         except Exception as error:
             errors[name] = f"{type(error).__name__}: {error}"
             continue
-        try:
-            commit = importlib.import_module(f"{name}.version").git_version
-        except (ImportError, AttributeError):
-            continue
-        if re.fullmatch(r"[0-9a-f]{40}", str(commit)):
-            commits[name] = commit
+        version = Path(spec.origin if spec and spec.origin else "x").with_name("version.py")
+        found = _COMMIT.search(version.read_text()) if version.is_file() else None
+        if found:
+            commits[name] = found[1]
     # Reversed, so that the copy that an import would find wins.
     versions = {
         re.sub(r"[-_.]+", "-", each.metadata["Name"]).lower(): each.version

@@ -8,7 +8,6 @@ import os
 import resource
 import signal
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
@@ -85,29 +84,30 @@ def _serve(job: Job, job_file: str, events: TextIO) -> None:
         send("started", pid=pid, model=assignment.model)
         return pid
 
-    started = time.monotonic()
     if job.fork:
         _preload(job)
-    pool = Pool(job, start)
+    pool, doubts = Pool(job, start), Pool(job, start)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Off the CPU nothing is warm, so a tiny function takes seconds. It waits until a model fails.
+    tried = job.settings.device == "cpu"
     try:
-        preflight = pool.preflight()
+        preflight = doubts.preflight(compiles=tried)
         limits = _limits(job, dict(preflight.measurements))
-        send(
-            "ready",
-            record=asdict(preflight),
-            jobs=limits.workers,
-            seconds=time.monotonic() - started,
-        )
-        if preflight.status is not Status.INFRA_ERROR:
-            for record in pool.run(limits):
-                send("finished", record=asdict(record))
-                if job.triage and job.fork and record.status in LOCATABLE:
-                    _triage(job, record, limits, events, lambda text: send("progress", text=text))
+        send("ready", record=asdict(preflight), jobs=limits.workers)
+        for record in () if preflight.status is Status.INFRA_ERROR else pool.run(limits):
+            doubted = record.status is Status.FAIL_TO_RUN and not tried
+            if doubted and (preflight := doubts.preflight()).status is Status.INFRA_ERROR:
+                return send("ready", record=asdict(preflight), jobs=limits.workers)
+            tried = True
+            send("finished", record=asdict(record))
+            if job.triage and job.fork and record.status in LOCATABLE:
+                _triage(job, record, limits, events, lambda text: send("progress", text=text))
     except (Abandoned, KeyboardInterrupt, BrokenPipeError):
         pass
     finally:
         pool.kill_all()
+        doubts.kill_all()
+    return None
 
 
 def _triage(

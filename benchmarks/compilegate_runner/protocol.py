@@ -48,6 +48,7 @@ class Model:
     max_recompiles: int | None = None
     seconds: float = 0.0
     gigabytes: float = 0.0
+    inductor_seconds: float = 0.0
     extra_packages: str = ""
     forced_batch_size: int | None = None
 
@@ -132,6 +133,11 @@ class Job:
     toolchain: str = ""  # the compilers and the CPU, as a digest
     triage: str = ""  # the folder to write into, if a failure is to be located and shrunk
     triage_seconds: float = 0.0
+
+    def usual_seconds(self, model: Model) -> float:
+        """Only for comparing models. A GPU does their arithmetic in no time to speak of."""
+        compiling = model.inductor_seconds if self.settings.uses_inductor else 0.0
+        return compiling + model.seconds * (self.settings.device == "cpu" or not compiling)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Job:

@@ -49,7 +49,7 @@ def work(job: Job, assignment: Assignment) -> None:
         if model and job.triage:
             evidence.trace_into(Path(job.triage, "trace"))
         record = (
-            preflight.run(job.settings)
+            preflight.run(job.settings, compiles=assignment.compiles)
             if model is None
             else _run(job, model, Path(assignment.result))
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import traceback
 from contextlib import nullcontext
 
 from torch import Tensor
@@ -19,6 +18,7 @@ from .trial import Trial
 from .variations import SameRandomNumbers, nudged, to_fp64
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
+_FURTHER = 16
 
 
 class References:
@@ -65,17 +65,31 @@ class References:
         """
         self.nudged = True
         sighted = [key for key, bound in self.bounds.items() if bound.can_fail]
+        jumps: dict[Key, Size] = {}
+        first: dict[Key, float] = {}
         for seed, sign in _NUDGES:
-            change = nudged(seed, sign, self._trial.precision)
-            try:
-                seen = self._trial.observe(change=change, watch=self._eager.state)
-            except Exception as error:
-                _refuse_lack_of_memory(error, "a reference run")
-                break
-            for key, tensor in seen.tensors().items():
-                self._learn(key, tensor)
+            for key, tensor in self._nudged_run(seed, sign).items():
+                if jump := self._learn(key, tensor):
+                    jumps[key] = jump.widest(jumps.get(key, jump))
+                    first.setdefault(key, jump.peak)
+        # A step function of exact inputs (floor, ==) jumps as far however little they move. What
+        # grows with the nudge is rounding, amplified: by a norm of equal values, for one.
+        for seed in (1, 2):
+            for key, tensor in self._nudged_run(seed, _FURTHER).items() if jumps else ():
+                if key in jumps and self._fits(key, tensor):
+                    bound = self.bounds[key]
+                    if bound.distance(tensor).peak > _FURTHER / 4 * first[key]:
+                        bound.allow(jumps.pop(key))
         self._slacken_cancelling_gradients()
         self.blinded = {key for key in sighted if not self.bounds[key].can_fail}
+
+    def _nudged_run(self, seed: int, roundings: float) -> dict[Key, Tensor]:
+        change = nudged(seed, roundings * self._trial.roundings, self._trial.precision)
+        try:
+            return self._trial.observe(change=change, watch=self._eager.state).tensors()
+        except Exception as error:
+            _refuse_lack_of_memory(error, "a reference run")
+            return {}
 
     def _floor(self, tensor: Tensor) -> float:
         dtypes = (self._trial.precision, dense(tensor).dtype)
@@ -123,20 +137,24 @@ class References:
                 raise ModelFailure(Status.EAGER_TWO_RUNS_DIFFER, f"{key} differs between runs")
             bound.allow(bound.distance(second))
 
-    def _learn(self, key: Key, tensor: Tensor) -> None:
+    def _fits(self, key: Key, tensor: Tensor) -> bool:
+        return key in self.bounds and dense(tensor).shape == self.bounds[key].reference.shape
+
+    def _learn(self, key: Key, tensor: Tensor) -> Size | None:
+        """Gives the change of a forward value that is too large to take for rounding as it is."""
         if key in self.alternatives and tensor.shape == self.alternatives[key][0].shape:
             self.alternatives[key].append(tensor)
-        bound = self.bounds.get(key)
-        if bound is None or dense(tensor).shape != bound.reference.shape:
-            return
+        if not self._fits(key, tensor):
+            return None
+        bound = self.bounds[key]
         noise = bound.distance(tensor)
-        # A jump in a forward value is a step function of exact inputs (floor, ==), not rounding.
-        if bound.gradient or not self.exact or noise.rms <= 30 * bound.overall:
-            bound.allow(noise)
+        if self.exact and not bound.gradient and noise.rms > 30 * bound.overall:
+            return noise
+        bound.allow(noise)
+        return None
 
 
 def _refuse_lack_of_memory(error: Exception, run: str) -> None:
     """Going on without that run would make the oracle depend on what else is running."""
     if devices.is_out_of_memory(error):
         raise ModelFailure(Status.OOM, f"{run} ran out of memory") from error
-    traceback.print_exception(error)

@@ -47,6 +47,7 @@ class Trial:
         self.running = subject.inputs
         self.differentiates = settings.training
         self.notes_layouts = False
+        self.roundings = 1.0  # how far the nudged references move each value
 
     def of(self, batches: Iterable[Inputs], subject: Subject | None = None) -> Trial:
         """The same, with other batches."""

@@ -20,7 +20,7 @@ def to_fp64(tensor: Tensor) -> Tensor:
     return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
 
 
-def nudged(seed: int, sign: int, precision: torch.dtype) -> Change:
+def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
     """Moves each value by a rounding error: the arithmetic's, or its own type's if coarser."""
     generators: dict[torch.device, torch.Generator] = {}
 
@@ -29,7 +29,7 @@ def nudged(seed: int, sign: int, precision: torch.dtype) -> Change:
             return tensor.clone()
         device = tensor.device
         epsilon = max(torch.finfo(dtype).eps for dtype in (precision, tensor.dtype))
-        step = sign * (8 * epsilon if epsilon < 1e-6 else epsilon / 2)
+        step = roundings * (8 * epsilon if epsilon < 1e-6 else epsilon / 2)
         generator = generators.setdefault(device, torch.Generator(device).manual_seed(SEED + seed))
         factor = torch.randn(tensor.shape, generator=generator, device=device)
         factor = factor.to(torch.promote_types(factor.dtype, tensor.dtype)).mul_(step).add_(1)

@@ -20,7 +20,10 @@ def module_infos() -> dict[str, Any]:
 
 
 def from_sample(model: Model, settings: Settings) -> Subject:
-    """The first sample with a batch of real data, unless ``config`` names a ``sample``."""
+    """The first sample with a batch of real data, unless ``config`` names a ``sample``.
+
+    The other keys of ``config`` go to the module's constructor.
+    """
     infos = module_infos()
     if model.target not in infos:
         raise UnknownName("module with samples", model.target, list(infos))
@@ -37,7 +40,8 @@ def from_sample(model: Model, settings: Settings) -> Subject:
     made, inputs = (
         cases[model.config["sample"]] if "sample" in model.config else next(batched, cases[0])
     )
-    module = info.module_cls(*made.args, **made.kwargs)
+    own = {key: value for key, value in model.config.items() if key != "sample"}
+    module = info.module_cls(*made.args, **{**made.kwargs, **own})
     if getattr(info, "is_lazy", False):
         module(*inputs.args, **inputs.kwargs)
     return Subject(module, inputs, (*_first(inputs).shape, 1)[0])

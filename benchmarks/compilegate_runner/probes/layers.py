@@ -115,7 +115,9 @@ def _trial(whole: Trial, block: Subject, taps: Taps) -> Trial:
     # The usual floor allows for a whole model's reordering. One layer rounds only once.
     floor = whole.model.tolerance or (epsilon / 2 if epsilon > 1e-6 else None)
     settings = replace(whole.settings, dynamic="", iterations=1)
-    return Trial(subject, replace(whole.model, tolerance=floor), settings)
+    trial = Trial(subject, replace(whole.model, tolerance=floor), settings)
+    trial.roundings = 0.5 if epsilon > 1e-6 else 1.0
+    return trial
 
 
 def _runs_eagerly(trial: Trial) -> bool:

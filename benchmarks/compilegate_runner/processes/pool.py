@@ -35,6 +35,7 @@ class Assignment:
     cache: str
     device: int
     compile_threads: int
+    compiles: bool = True  # a preflight may only look at the device
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ class Pool:
         self._start = start
         self._running: dict[int, _Running] = {}
 
-    def preflight(self) -> Record:
-        self._launch(None, Limits())
+    def preflight(self, *, compiles: bool = True) -> Record:
+        self._launch(None, Limits(), compiles=compiles)
         while not (ended := list(self._reap())):
             pause()
         return ended[0][1]
@@ -77,7 +78,7 @@ class Pool:
     def run(self, limits: Limits) -> Iterator[Record]:
         """Longest first. A worker that ran out of memory in company is tried again alone."""
         models = self._job.models
-        waiting = sorted(range(len(models)), key=lambda index: -models[index].seconds)
+        waiting = sorted(range(len(models)), key=lambda at: -self._job.usual_seconds(models[at]))
         victims: list[int] = []
         while waiting or self._running:
             for index in list(waiting):
@@ -122,7 +123,9 @@ class Pool:
         factor = (2.0 if settings.training else 1.0) * (1.5 if heavy else 1.0)
         return self._job.models[index].gigabytes * factor
 
-    def _launch(self, index: int | None, limits: Limits, *, resuming: bool = False) -> None:
+    def _launch(
+        self, index: int | None, limits: Limits, *, resuming: bool = False, compiles: bool = True
+    ) -> None:
         job = self._job
         model = None if index is None else job.models[index]
         folder = Path(job.scratch, "preflight" if index is None else str(index))
@@ -141,6 +144,7 @@ class Pool:
                 2 if job.settings.device == "cpu" else 1,
                 limits.cores // min(limits.workers, len(job.models)),
             ),
+            compiles=compiles,
         )
         timeout = (model.timeout or job.timeout) if model else min(max(job.timeout, 60), 300)
         self._running[self._start(assignment)] = _Running(

@@ -42,14 +42,15 @@ def _compile_tiny(settings: Settings) -> None:
     trial.observe(Compiler(find_backend(backend))(trial))
 
 
-def run(settings: Settings) -> Record:
+def run(settings: Settings, *, compiles: bool) -> Record:
     """Does the backend compile at all? Whether it is right is for the models to say."""
     with failing_as(Status.INFRA_ERROR, Status.INFRA_ERROR):
         if not devices.count(settings.device):
             raise RuntimeError(f"torch {torch.__version__} sees no {settings.device} device")
         if settings.isa:
             effects.require_isa(settings.isa)
-        _compile_tiny(settings)
+        if compiles:
+            _compile_tiny(settings)
     return Record("preflight", Status.PASS, measurements=describe(settings.device))
 
 

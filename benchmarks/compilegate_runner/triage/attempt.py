@@ -31,9 +31,10 @@ class _Module(nn.Module):
     def __init__(self, function: Callable[..., Any], weights: list[nn.Parameter]) -> None:
         super().__init__()
         self.function, self.weights = function, nn.ParameterList(weights)
+        self.listed = weights  # older dynamos cannot unpack a ParameterList
 
     def forward(self, *args: Any) -> Any:
-        return self.function(*args, *self.weights)
+        return self.function(*args, *self.listed)
 
 
 @contextmanager

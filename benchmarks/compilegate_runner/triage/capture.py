@@ -31,7 +31,7 @@ def switches() -> dict[str, Any]:
     return {
         f"{module}.{name}": value
         for module in CONFIGS
-        for name, value in importlib.import_module(module).shallow_copy_dict().items()
+        for name, value in importlib.import_module(module).get_config_copy().items()
         if isinstance(value, bool | int | float | str | None)
     }
 

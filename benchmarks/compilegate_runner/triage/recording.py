@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -73,7 +74,8 @@ class Recorder(TorchFunctionMode):
         self._paths = {id(each): path.removeprefix("uses.0.") for path, each in named}
         self._refs = WeakIdKeyDictionary()
         self.traces.append(trace := Trace(torch.is_grad_enabled()))
-        with self:
+        # torch.nn's transformers would notice us, and leave the fast path that users get.
+        with mock.patch("torch.overrides.has_torch_function", lambda _: False), self:
             output = module(*inputs.args, **inputs.kwargs)
         returned = (leaf for _, leaf in leaves(output, "") if isinstance(leaf, Tensor))
         trace.outputs += [self._refs[leaf] for leaf in returned if leaf in self._refs]
@@ -130,11 +132,10 @@ class Recorder(TorchFunctionMode):
 
     def _origin(self, name: str) -> Origin:
         frames = list(_frames_below(Recorder.__call__.__code__))
-        selves = (id(frame.f_locals.get("self")) for frame in frames)
-        module = next((self._paths[each] for each in selves if each in self._paths), "")
-        callers = [frame for frame in frames if frame.f_code.co_filename != __file__]
-        own = [each for each in callers if not each.f_code.co_filename.startswith(_NOT_THE_USERS)]
-        file, line = (frame := (own or callers or frames)[0]).f_code.co_filename, frame.f_lineno
+        inside = [frame for frame in frames if id(frame.f_locals.get("self")) in self._paths]
+        module = self._paths[id(inside[0].f_locals["self"])] if inside else ""
+        own = [each for each in frames if not each.f_code.co_filename.startswith(_NOT_THE_USERS)]
+        file, line = (frame := (own or inside or frames)[0]).f_code.co_filename, frame.f_lineno
         code = linecache.getline(file, line).strip()
         return Origin(name.rpartition(".")[2].strip("_"), module, f"{short(file)}:{line}", code)
 

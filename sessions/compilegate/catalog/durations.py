@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from compilegate_runner.records import Record, Status
 
@@ -12,31 +13,50 @@ from ..support.sheets import Sheet, as_csv, check_title, title
 
 VERSION = 1
 _FILE = "durations.csv"
-_COLUMNS = ("suite", "name", "seconds", "gigabytes")
+_COLUMNS = ("suite", "name", "seconds", "gigabytes", "inductor_seconds")
 
 
-def read_durations(folder: Path) -> dict[tuple[str, str], tuple[float, float]]:
+class Duration(NamedTuple):
+    """``inductor_seconds`` is the time that compiling takes. It orders models within a shard."""
+
+    seconds: float = 10.0
+    gigabytes: float = 1.0
+    inductor_seconds: float = 0.0
+
+
+def read_durations(folder: Path) -> dict[tuple[str, str], Duration]:
     if not (folder / _FILE).exists():
         return {}
-    sheet = Sheet(folder / _FILE, _COLUMNS)
+    sheet = Sheet(folder / _FILE, _COLUMNS[:4])
     check_title(sheet, "durations", VERSION)
     return {
-        (suite or "", name or ""): (
-            sheet.number(line, "seconds", seconds) or 0.0,
-            sheet.number(line, "gigabytes", gigabytes) or 0.0,
+        (suite or "", name or ""): Duration(
+            *(sheet.number(line, *cell) or 0.0 for cell in zip(_COLUMNS[2:], cells, strict=True))
         )
-        for line, (suite, name, seconds, gigabytes) in sheet.rows(_COLUMNS)
+        for line, (suite, name, *cells) in sheet.rows(_COLUMNS)
     }
 
 
-def record_durations(folder: Path, records: Mapping[tuple[str, str], Record]) -> int:
-    """Processor time, because it depends less than wall time on what else was running."""
-    new = {
-        key: (record.timings["cpu"], record.peak_gigabytes)
-        for key, record in records.items()
-        if record.status is Status.PASS and "cpu" in record.timings
-    }
-    merged = sorted({**read_durations(folder), **new}.items())
-    rows = [[*key, *(f"{each:.1f}" for each in values)] for key, values in merged]
+def record_durations(folder: Path, records: Iterable[tuple[str, bool, Record]]) -> int:
+    """Each record comes with its suite, and says whether Inductor compiled it.
+
+    Processor time is kept, because it depends less than wall time on what else was running.
+    """
+    known, changed = read_durations(folder), set()
+    for suite, by_inductor, record in records:
+        if record.status is not Status.PASS or "cpu" not in record.timings:
+            continue
+        old = known.get((suite, record.name))
+        new = Duration(record.timings["cpu"], record.peak_gigabytes)
+        if by_inductor:
+            new = (old or new)._replace(inductor_seconds=record.timings["compile"])
+        elif old:
+            new = new._replace(inductor_seconds=old.inductor_seconds)
+        known[suite, record.name] = new
+        changed.add((suite, record.name))
+    rows = [
+        [*key, *(f"{each:.1f}" if each else "" for each in values)]
+        for key, values in sorted(known.items())
+    ]
     write_text(folder / _FILE, title("durations", VERSION) + as_csv([_COLUMNS, *rows]))
-    return len(new)
+    return len(changed)

@@ -18,6 +18,7 @@ from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
 from ..support.probes import probe_names
 from ..support.tables import Count, Number, Positive, Table, field_types, keyed, read_row
+from .durations import Duration
 from .shards import split
 
 # The key that names a model: the runner's word for that source, and the pins that it needs.
@@ -32,7 +33,6 @@ _SOURCES = MappingProxyType(
         "checkout": ("checkout", ("torchbench",)),
     }
 )
-_UNMEASURED = (10.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Suite:
         """A row of the table, or a model of the user's own, given as a reference."""
         if name in self.entries:
             return self.entries[name]
-        seconds, gigabytes = _UNMEASURED
+        seconds, gigabytes, _ = Duration()
         if ":" not in name:
             if self.has_checkout and name.isidentifier():
                 model = Model(name, "checkout", name, 4, seconds=seconds, gigabytes=gigabytes)
@@ -176,14 +176,14 @@ def parse_suite(
     table: object,
     where: str,
     root: Path,
-    durations: Mapping[tuple[str, str], tuple[float, float]],
+    durations: Mapping[tuple[str, str], Duration],
 ) -> Suite:
     row = read_row(SuiteRow, table, where)
     defaults = keyed(row.defaults, f"{where}, defaults", field_types(ModelRow))
     if row.probes is not None:
         defaults.setdefault("probes", list(row.probes))
     measured = [durations[name, model] for model in row.models if (name, model) in durations]
-    estimate = tuple(map(statistics.median, zip(*measured, strict=True))) or _UNMEASURED
+    estimate = Duration(*map(statistics.median, zip(*measured, strict=True)))
     entries, pins = {}, ["torch", *row.pins]
     for model, value in row.models.items():
         here = f"{where}, {model}"
@@ -209,7 +209,7 @@ def parse_suite(
 
 
 def _entry(
-    name: str, row: ModelRow, where: str, root: Path, duration: tuple[float, ...]
+    name: str, row: ModelRow, where: str, root: Path, duration: Duration
 ) -> tuple[Entry, tuple[str, ...]]:
     """A model, and the pins that it needs."""
     named = [key for key in _SOURCES if getattr(row, key) is not None]
@@ -227,9 +227,7 @@ def _entry(
         raise UsageError(f"{where}: a skip needs a reason.")
     shared = {key: value for key, value in vars(row).items() if key in Model.__dataclass_fields__}
     shared.update(loss=anchor(row.loss, root), script=anchor(row.script, root))
-    shared.update(
-        probes=probe_names(row.probes or (), where), seconds=duration[0], gigabytes=duration[1]
-    )
+    shared.update(probes=probe_names(row.probes or (), where), **duration._asdict())
     model = Model(name, source, anchor(target, root), **shared)
     return Entry(
         model,

@@ -96,6 +96,6 @@ def accept(
     acceptance = accept_results(runs, layers, allow_failures=accept_failures, write=not dry_run)
     say(acceptance.report())
     if durations and not (dry_run or acceptance.refused):
-        timed = {(run.suite, each.name): each for run in runs for each in run.models}
+        timed = [(r.suite, r.scope.backend == "inductor", each) for r in runs for each in r.models]
         say(f"recorded {record_durations(layers[-1], timed)} durations")
     return int(bool(acceptance.refused))

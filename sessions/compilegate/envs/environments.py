@@ -190,7 +190,7 @@ def existing(python: str, pins: PinSet) -> Environment:
     if found is None:
         raise UsageError(f"--python {python} is not a program. Name an interpreter that has torch.")
     path = Path(found).absolute()  # not resolved: a virtualenv's python is a link out of it
-    by_commit = [pin.module for pin in pins.packages() if pin.commit or pin.name == "torch"]
+    by_commit = [f"{pin.module}?" for pin in pins.packages() if pin.commit or pin.name == "torch"]
     inventory = _inventory(path, by_commit, _users_environ())
     if Version(inventory["python"].rstrip("+")) < Version(OLDEST_PYTHON):
         raise UsageError(f"{python} is Python {inventory['python']}. Use {OLDEST_PYTHON} or newer.")

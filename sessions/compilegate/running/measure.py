@@ -114,7 +114,7 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
 
 def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:
     waiting = {model.name for model in job.models}
-    progress = Progress(job.models)
+    progress = Progress(job)
     with (
         launcher.launch(run.workspace.env.python, job, run.environ) as events,
         live(progress.__str__),
@@ -141,7 +141,7 @@ def _heed_preflight(record: Record, job: Job, jobs: int, recorder: Recorder) -> 
     backend = job.settings.backend
     if record.status is Status.PASS:
         recorder.update(hardware={**recorder.results.hardware, **record.measurements})
-        notice(f"{backend} compiles a tiny function on {job.settings.device}; {jobs} at a time")
+        notice(f"running with {backend} on {job.settings.device}, {jobs} at a time")
         return
     record = recorder.kept(record)
     if record.status is not Status.INFRA_ERROR:
@@ -158,4 +158,4 @@ def _heed_preflight(record: Record, job: Job, jobs: int, recorder: Recorder) -> 
         )
     )
     log = f"; the log is {recorder.csv.parent / record.log}" if record.log else "."
-    raise UsageError(f"{cause}\nNo model was run. `compilegate doctor` checks the tools{log}")
+    raise UsageError(f"{cause}\nNo model was checked. `compilegate doctor` checks the tools{log}")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
-from compilegate_runner.protocol import Model
+from compilegate_runner.protocol import Job
 
 
 class Progress:
-    def __init__(self, models: Sequence[Model]) -> None:
-        self._usual = {model.name: model.seconds or 1.0 for model in models}
+    def __init__(self, job: Job) -> None:
+        self._usual = {model.name: job.usual_seconds(model) or 1.0 for model in job.models}
         self._started: dict[str, float] = {}
         self._took: dict[str, float] = {}
 

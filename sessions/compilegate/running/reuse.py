@@ -65,7 +65,7 @@ class Passes:
         outside = outside or (model.source != "checkout" and Path(model.target).is_dir())
         if outside or not self._enabled:
             return None
-        row = asdict(replace(model, seconds=0.0, gigabytes=0.0))
+        row = asdict(replace(model, seconds=0.0, gigabytes=0.0, inductor_seconds=0.0))
         return cache_directory("results") / f"{digest(self._fingerprint, row)}.json"
 
     def find(self, model: Model) -> Record | None:

@@ -90,7 +90,11 @@ class Session:
 
             plan, adapted = self._plan(user), ""
             device = plan.runs[0].options.device
-            if not (machine.may_have(device) and machine.has(device, workspace(plan.runs[0]).env)):
+            # Where it could not adapt anyway, the runner's own look at the device will do.
+            firm = user.chose("device") or plan.runs[0].options.is_strict
+            if not machine.may_have(device) or not (
+                firm or machine.has(device, workspace(plan.runs[0]).env)
+            ):
                 adapted = _adapt_to_cpu(plan, user)
                 user |= Options(device="cpu")
                 plan = self._plan(user)
