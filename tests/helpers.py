@@ -28,10 +28,12 @@ class Done:
 
 
 def execute(command, cwd, env=None):
+    # The torch that some tests import names its cache in this process's environment.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("TORCHIND", "TRITON"))}
     done = subprocess.run(
         list(map(str, command)),
         cwd=cwd,
-        env={**os.environ, **(env or {})},
+        env={**inherited, **(env or {})},
         capture_output=True,
         text=True,
     )

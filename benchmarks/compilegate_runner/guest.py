@@ -74,7 +74,7 @@ def _locate(trial: Trial, failure: Record, compiler: compiling.Compiler) -> Find
             yield symptom
 
     shrinker = shrinking.Shrinker(attempts, _LOCATING_SECONDS, lambda _: None)
-    if not shrinker.start(capture.programs_of(trial, failure.causes[0], capture.switches())):
+    if not shrinker.start(capture.programs_of(trial, failure, capture.switches())):
         return Findings()
     shrinker.shrink_ops()
     in_backward = shrinker.best.symptom.aspect is program.Aspect.GRADIENT

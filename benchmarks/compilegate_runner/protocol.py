@@ -51,6 +51,7 @@ class Model:
     inductor_seconds: float = 0.0
     extra_packages: str = ""
     forced_batch_size: int | None = None
+    stops_early: bool = False  # at the first variant of a probe that fails
 
     @property
     def origin(self) -> str:

@@ -4,9 +4,10 @@ import site
 import sys
 from pathlib import Path
 
-from helpers import ROOT, execute
+from helpers import FIXTURES, ROOT, execute
 
 _built = execute([sys.executable, "-m", "compilegate", "env", "custom"], ROOT)
 assert _built.code == 0, _built.text
 for _folder in Path(_built.out.splitlines()[-1]).parents[1].glob("lib/*/site-packages"):
     site.addsitedir(str(_folder))
+sys.path.append(str(FIXTURES))

@@ -35,7 +35,7 @@ def keep_kernels(job: Job) -> None:
             builder._run_compile_cmd = KeepingBuilds(build, store, job.toolchain, notes, tally)
     triton = importlib.util.find_spec("triton") if job.settings.device != "cpu" else None
     if triton and triton.origin and "TRITON_CACHE_MANAGER" not in os.environ:
-        os.environ[TOOLCHAIN] = key_of(job.toolchain, sys.version, _code_of(Path(triton.origin)))
+        os.environ[TOOLCHAIN] = key_of(job.toolchain, sys.version, code_of(Path(triton.origin)))
         os.environ["TRITON_CACHE_MANAGER"] = f"{__package__}.triton_cache:Manager"
         links = Path(job.scratch, "path")  # compile workers get our path, and need this package
         links.mkdir(exist_ok=True)
@@ -44,7 +44,7 @@ def keep_kernels(job: Job) -> None:
         sys.path.append(str(links))
 
 
-def _code_of(package: Path) -> str:
+def code_of(package: Path) -> str:
     """Triton's own key has its compiler, but neither its runtime nor its launchers' headers."""
     files = sorted(path for path in package.parent.rglob("*") if path.suffix in (".py", ".c", ".h"))
     return key_of(*(path.read_bytes() for path in files))

@@ -83,7 +83,7 @@ def blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Modul
 
 
 def _repeats_blocks(module: nn.Module) -> bool:
-    blocks = (child for child in module.children() if len(list(layers_of(child))) > 1)
+    blocks = (child for child in module.children() if any(path for path, _ in layers_of(child)))
     listed = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
     kinds = Counter(type(child) for child in blocks if listed or type(child) is not nn.Sequential)
     return any(count > 1 for count in kinds.values())

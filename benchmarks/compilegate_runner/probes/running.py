@@ -60,7 +60,7 @@ def run_probes(
         except ModelFailure as failure:
             record = failure.record(name)
         yield record
-        if not devices.usable(trial.settings.device):
+        if (record.causes and trial.model.stops_early) or not devices.usable(trial.settings.device):
             return
 
 
@@ -81,6 +81,8 @@ def _run(probe: Probe, labs: Sequence[Lab]) -> Record:
             statuses.append(found.status)
             name = _label(variant.name, number, len(labs))
             causes += [replace(cause, variant=name) for cause in found.causes]
+            if causes and lab.trial.model.stops_early:
+                break
     failed = [status for status in statuses if status is not Status.PASS]
     status = next(iter(failed or statuses), Status.NOT_APPLICABLE)
     return Record(

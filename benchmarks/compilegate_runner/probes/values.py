@@ -47,14 +47,16 @@ def _special_values(tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
 class Errors(Probe):
     name = "errors"
 
-    def variants(self, lab: Lab) -> Iterator[Variant]:
+    def variants(self, lab: Lab) -> list[Variant]:
+        """All are made first: on a GPU, the right answer to one leaves the device unusable."""
         if lab.trial.settings.device != "cpu" and lab.compiler.guest:
-            return  # on a GPU, the right answer ends the process
-        for name, tensor in editable(lab.example).items():
-            for value in _out_of_range(tensor):
-                batch = replaced(lab.example, {name: with_one(tensor, value)})
-                if not lab.accepts(batch):
-                    yield Variant(f"input {name} with one {value:g}", (batch,))
+            return []
+        return [
+            Variant(f"input {name} with one {value:g}", (batch,))
+            for name, tensor in editable(lab.example).items()
+            for value in _out_of_range(tensor)
+            if not lab.accepts(batch := replaced(lab.example, {name: with_one(tensor, value)}))
+        ]
 
     def check(self, lab: Lab, variant: Variant) -> Record:
         trial, record = lab.trial.of(variant.batches), Record(variant.name, Status.PASS)

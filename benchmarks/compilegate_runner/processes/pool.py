@@ -200,9 +200,10 @@ class Pool:
     def _has_probes_left(self, worker: _Running, record: Record) -> bool:
         """A probe may end its process, or leave the device unusable. A new one runs the rest."""
         index = worker.assignment.model
-        wanted = () if index is None else self._job.models[index].probes
+        if index is None or (record.causes and self._job.models[index].stops_early):
+            return False
         passed = record.without_probes().status is Status.PASS
-        return passed and 0 < len(record.probes) < len(wanted)
+        return passed and 0 < len(record.probes) < len(self._job.models[index].probes)
 
 
 def _record(worker: _Running, code: int, late: bool) -> Record:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..compiling import Compiled, Compiler
 from ..judging.scripts import ScriptTrial
 from ..judging.trial import Call, Trial
 from ..probes.running import run_probes
-from ..records import Cause
+from ..records import Cause, Record
 from ..references import resolve
 from .program import Op, Program
 from .recording import Recorder, Trace, merged
@@ -36,11 +36,11 @@ def switches() -> dict[str, Any]:
     }
 
 
-def programs_of(trial: Trial, cause: Cause, plain: Mapping[str, Any]) -> list[Program]:
+def programs_of(trial: Trial, failure: Record, plain: Mapping[str, Any]) -> list[Program]:
     """One for each part that may have failed. ``plain`` are the switches that go without saying."""
     changed = {name: value for name, value in switches().items() if plain.get(name, value) != value}
     programs = []
-    for traces in _traces(trial, cause):
+    for traces in _traces(trial, failure.causes[0]):
         if not (traces and traces[-1].ops):
             continue
         last = traces[-1]
@@ -54,9 +54,21 @@ def programs_of(trial: Trial, cause: Cause, plain: Mapping[str, Any]) -> list[Pr
             idle=frozenset(made) - last.reached if last.reached else frozenset(),
             switches=changed,
             imports=tuple(dict.fromkeys(_imports(ops, trial.settings.backend))),
+            suspect=_suspect(ops, failure.causes),
         )
         programs.append(program)
     return programs
+
+
+def _suspect(ops: tuple[Op, ...], causes: Sequence[Cause]) -> int:
+    """A layer that was named, or else the last whose weights got a wrong gradient."""
+    if causes[0].probe == "layers":
+        layers = {causes[0].place}
+    else:
+        layers = {cause.tensor.removeprefix("gradient of ").rpartition(".")[0] for cause in causes}
+    backward = causes[0].probe == "layers" or causes[0].tensor.startswith("gradient")
+    found = (index for index, op in enumerate(ops) if op.origin.module in layers - {""})
+    return max(found, default=0) if backward else 0
 
 
 def _traces(trial: Trial, cause: Cause) -> Iterator[list[Trace]]:

@@ -78,7 +78,7 @@ class Investigation:
             compiling.configure(_plain(self.job.settings))
             plain = capture.switches()
             trial = worker.load_trial(self.job, self.job.models[0])
-            torch.save(capture.programs_of(trial, self.failure.causes[0], plain), saved)
+            torch.save(capture.programs_of(trial, self.failure, plain), saved)
             say(True)
 
         (ended,) = self._all([record])

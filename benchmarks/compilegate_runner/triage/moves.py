@@ -24,7 +24,8 @@ _REAL_FILLS = (
 
 def windows(program: Program) -> Iterator[Program]:
     """Overlapping runs of ops, in order, so that each op is compiled with its neighbours."""
-    for start in range(0, max(1, len(program.ops) - _OVERLAP), _WINDOW - _OVERLAP):
+    starts = range(0, max(1, len(program.ops) - _OVERLAP), _WINDOW - _OVERLAP)
+    for start in sorted(starts, key=lambda start: start + _WINDOW <= program.suspect):
         yield program.keeping(program.ops[start : start + _WINDOW])
     yield program
 

@@ -115,6 +115,7 @@ class Program:
     switches: Mapping[str, Any] = field(default_factory=dict)
     imports: tuple[str, ...] = ()
     symptom: Symptom = Symptom(Aspect.RUNNING)
+    suspect: int = 0  # the op at which to start looking
 
     @cached_property
     def inputs(self) -> list[Ref]:

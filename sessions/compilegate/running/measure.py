@@ -98,7 +98,7 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
     cold = options.ci or options.cold_start_latency
     return Job(
         run.settings,
-        tuple(models),
+        tuple(replace(model, stops_early=bool(options.shrink_seconds)) for model in models),
         scratch,
         jobs=options.jobs,
         timeout=options.timeout,

@@ -1,0 +1,224 @@
+"""Each probe and kind of script, through the assertion."""
+
+import copy
+import random
+
+import faulty
+import models
+import pytest
+import torch
+from torch import nn
+
+from compilegate import UsageError
+from compilegate.testing import assert_compiles
+from compilegate_runner import faults, guest
+from compilegate_runner.compiling import Compiler
+from compilegate_runner.judging.trial import Trial
+from compilegate_runner.models.cases import subject_of
+from compilegate_runner.probes.running import run_probes
+from compilegate_runner.protocol import PROBES, Model, Settings
+from compilegate_runner.records import Status
+
+
+def rows():
+    return torch.randn(4, 8)
+
+
+def decay(state, update):
+    state.mul_(0.9)
+    return state + update
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.main, self.spare = nn.Linear(8, 2), nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.main(x), self.spare(x)
+
+
+def failure(*arguments, **keywords):
+    with pytest.raises(AssertionError) as raised:
+        assert_compiles(*arguments, **keywords)
+    return str(raised.value)
+
+
+def record_of(model, args, probes, backend="eager", **settings):
+    subject = subject_of((model, args), "test", has_script=False)
+    row = Model("m", "call", "", probes=probes, fixed_batch=True)
+    return guest.check(subject, row, Settings(backend="eager", **settings), backend)[0]
+
+
+@pytest.mark.parametrize(
+    ("probe", "model", "args", "backend", "said"),
+    [
+        ("metadata", torch.sin, [rows()], faulty.relaid_outputs, "fail_metadata: .*strides"),
+        ("metadata", torch.t, [rows()], faulty.copied_outputs, "fail_aliasing: .*input 0"),
+        ("sizes", torch.sin, [rows()], faulty.odd_sizes, "dimension 0 from 4 to 5"),
+        ("layouts", torch.sin, [rows()], faulty.strided_inputs, "input 0 transposed"),
+        ("values", torch.sin, [rows()], faulty.no_nan, "with one NaN"),
+        ("scalars", torch.mul, [rows(), 0.5], faulty.first_number_only, "from 0.5 to"),
+        ("overlap", decay, [rows(), rows()], faulty.apart_in_memory, "in the same memory"),
+        ("errors", nn.Embedding(10, 4), [torch.arange(6)], faulty.clamps_indices, "lost_error"),
+        ("steps", Counting(), [rows()], "eager", "fell_back: .*calls"),
+    ],
+)
+def test_a_fault_that_the_example_hides_is_found_by_its_probe(probe, model, args, backend, said):
+    assert_compiles(model, args, backend=backend, probes=[])
+    with pytest.raises(AssertionError, match=said) as raised:
+        assert_compiles(model, args, backend=backend, probes=probe)
+    assert f"probe {probe}" in str(raised.value)
+
+
+def test_dropout_is_on_only_in_its_probe():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.5))
+    how = {"backend": faulty.dropout_forgotten, "training": True}
+    assert_compiles(model, rows(), probes=[], **how)
+    assert "probe dropout" in failure(model, rows(), probes="dropout", **how)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("factory", [models.conv_net, models.tokens, models.keywords])
+def test_a_sound_backend_passes_every_probe(factory, training):
+    record = record_of(*factory(), PROBES, mode="training" if training else "inference")
+    assert record.status is Status.PASS, record.causes
+    assert [probe.name for probe in record.probes] == list(PROBES)
+
+
+def test_a_probe_with_nothing_to_try_is_no_pass_and_refused_variants_are_counted():
+    record = record_of(nn.Linear(8, 2), (rows(),), ("sizes", "scalars"))
+    sizes, scalars = record.probes
+    assert scalars.status is Status.NOT_APPLICABLE
+    assert sizes.measurements == {"tried": 2, "dropped": 3}
+
+
+def test_probes_that_need_no_new_graph_compile_none():
+    graphs = []
+
+    def counting(graph, example_inputs):
+        graphs.append(graph)
+        return graph
+
+    record_of(*models.mlp(), ("metadata", "values", "steps", "errors"), counting)
+    assert len(graphs) == 1
+
+
+def test_a_norm_of_equal_values_may_amplify_rounding():
+    def other_mean(graph, example_inputs):
+        def run(x):
+            centred = x - x.mean(1, keepdim=True) * (1 + 1e-7)
+            return [centred * (centred.square().mean(1, keepdim=True) + 1e-5).rsqrt() + 0.01]
+
+        return run
+
+    def norm(x):
+        return nn.functional.layer_norm(x, (8,)) + 0.01
+
+    assert record_of(norm, (torch.randn(4, 8),), ("values",), other_mean).status is Status.PASS
+
+
+def test_a_step_function_gets_no_such_allowance():
+    def rounds_down(graph, example_inputs):
+        return lambda x: [(x - 1e-6).floor()]
+
+    assert "rounded to halves" in failure(torch.floor, rows(), backend=rounds_down, probes="values")
+
+
+def adamw(model):
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        optimizer.zero_grad()
+        model(rows()).square().sum().backward()
+        optimizer.step()
+
+
+def test_gradients_scaled_under_adamw_do_not_pass():
+    how = {"script": adamw, "training": True}
+    assert_compiles(nn.Linear(8, 2), backend="aot_eager", **how)
+    said = failure(nn.Linear(8, 2), backend=faulty.steep_gradients, **how)
+    assert "before optimizer step 1, gradient of weight" in said and "exp_avg" in said
+
+
+def test_a_script_tells_no_gradient_from_zeros():
+    def one_head(model):
+        model(rows())[0].sum().backward()
+
+    said = failure(TwoHeads(), script=one_head, training=True, backend=faulty.zeros_for_none)
+    assert "gradient of spare.weight: is a tensor, but None in eager" in said
+
+
+def test_a_script_compares_each_call_and_is_not_charged_for_its_own_breaks():
+    def twice(model):
+        first = model(rows())
+        print(first.sum().item())
+        model(rows())
+
+    assert_compiles(nn.Linear(8, 2), script=twice, backend="eager", max_graph_breaks=0)
+    said = failure(nn.Linear(8, 2), script=twice, backend=faults.stale_inputs)
+    assert "step 2: output" in said and "step 1" not in said
+
+
+def test_a_budget_names_the_line():
+    said = failure(*models.broken_graph(), backend="eager", probes=[], max_graph_breaks=0)
+    assert "torch._dynamo.graph_break()" in said
+
+
+def test_the_process_is_left_as_it_was():
+    model, (x,) = models.conv_net()
+    graphs = []
+    theirs = torch.compile(lambda x: x.cos(), backend=lambda graph, _: graphs.append(1) or graph)
+    theirs(x)
+
+    def state():
+        tensors = [x, torch.get_rng_state(), *model.state_dict().values()]
+        settings = (torch._inductor.config.fallback_random, torch.backends.cudnn.deterministic)
+        modes = (model.training, model.dropout.p, model.head.weight.grad, x.requires_grad)
+        return copy.deepcopy([[each.tolist() for each in tensors], settings, modes])
+
+    before, drawn = state(), random.getstate()
+    assert_compiles(model, x, backend="aot_eager", training=True, probes="values,sizes")
+    theirs(x)
+    assert (state(), random.getstate(), graphs) == (before, drawn, [1])
+
+
+@pytest.mark.parametrize(
+    ("keywords", "said"), [({"probes": "size"}, "'sizes'"), ({"backend": "eagre"}, "'eager'")]
+)
+def test_a_misspelt_argument_gets_the_nearest_word(keywords, said):
+    with pytest.raises(UsageError, match=said):
+        assert_compiles(torch.sin, rows(), **keywords)
+
+
+def test_layers_sees_what_the_whole_model_hides_and_names_the_layer():
+    torch.manual_seed(0)
+    model, (x,) = models.buried()
+    model, x = model.bfloat16(), x.bfloat16()
+    backend = faults.one_layer_scaled(model[3].linear.weight.detach().clone(), 0.03)
+    assert_compiles(model, x, backend=backend, probes=[])
+    said = failure(model, x, backend=backend, probes="layers")
+    assert said.count("fail_accuracy") == 1 and "the output of layer 3.linear" in said
+
+
+def test_layers_names_a_wrong_gradient_in_its_block():
+    subject = subject_of(models.buried(), "test", has_script=False)
+    trial = Trial(subject, Model("m", "call", ""), Settings(backend="eager", mode="training"))
+    (probe,) = run_probes(trial, ["layers"], Compiler(faulty.steep_cumsum), None, lambda *_: None)
+    assert {cause.place for cause in probe.causes} == {"7.linear"}
+
+
+def test_repeated_blocks_share_their_compiled_code():
+    graphs = []
+    record = record_of(*models.buried(), ("layers",), lambda graph, _: graphs.append(1) or graph)
+    assert record.probes[0].measurements["tried"] == 11
+    assert len(graphs) == 3  # the whole model, the ten alike, and the odd one
