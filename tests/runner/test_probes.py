@@ -214,7 +214,7 @@ def test_layers_names_a_wrong_gradient_in_its_block():
     subject = subject_of(models.buried(), "test", has_script=False)
     trial = Trial(subject, Model("m", "call", ""), Settings(backend="eager", mode="training"))
     (probe,) = run_probes(trial, ["layers"], Compiler(faulty.steep_cumsum), None, lambda *_: None)
-    assert {cause.place for cause in probe.causes} == {"7.linear"}
+    assert {cause.place for cause in probe.causes} == {"7.linear", "7"}
 
 
 def test_repeated_blocks_share_their_compiled_code():

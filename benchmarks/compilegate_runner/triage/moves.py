@@ -187,7 +187,7 @@ def with_gradients_shown(program: Program) -> tuple[Program, dict[Ref, Ref]]:
 
     Also gives the result that each of the new inputs stands for.
     """
-    free, shown = 1 + max(ref.number for ref in program.calls[-1]), {}
+    free, shown = 1 + max(ref.number for ref in program.calls[-1]), dict[Ref, Ref]()
     ops: list[Op] = []
     changes: list[dict[Ref, Any]] = [{} for _ in program.calls]
     for op in program.ops:

@@ -158,7 +158,7 @@ def _name_of(func: Callable[..., Any]) -> str:
     for prefix, owner in (("", torch), ("nn.functional.", nn.functional), ("Tensor.", Tensor)):
         if getattr(owner, plain, None) is func:
             return f"torch.{prefix}{plain}"
-    name = resolve_name(func) or ""  # type: ignore[no-untyped-call]
+    name = resolve_name(func) or ""
     if not name and getattr(torch._C.TensorBase, plain, None) is func:
         return f"torch.Tensor.{plain}"
     return "" if name.endswith((".__set__", ".backward", ".register_hook")) else name

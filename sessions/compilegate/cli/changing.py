@@ -23,7 +23,7 @@ from .command import command
 
 
 def add_commands(commands: Any) -> None:
-    examples = (
+    examples: tuple[str, ...] = (
         "main HEAD -- cpu_inductor_timm-1",
         "old-pins new-pins -- custom --only models.py:tiny",
     )
