@@ -317,7 +317,7 @@ LAYERS = [
     "catalog store",
     "running",
     "reports ci",
-    "changes studies onboarding",
+    "changes studies onboarding manual",
     "cli plugin",
 ]
 

@@ -111,7 +111,7 @@ def test_a_lost_reply_makes_no_second_pull_request(github):
 
 def test_a_refused_token_is_named_but_not_shown(github, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", "another-token")
-    with pytest.raises(UsageError, match=r"401.*needs write access") as error:
+    with pytest.raises(UsageError, match=r"401.*wrong or has expired") as error:
         GitHub().labels(1)
     assert "another-token" not in str(error.value) and len(github.requests) == 1
 

@@ -13,15 +13,17 @@ from hypothesis import strategies as st
 
 from compilegate import UsageError
 from compilegate.catalog.project import load_project
-from compilegate.changes import candidates
+from compilegate.envs import candidates
 from compilegate.envs.installer import Installer
 from compilegate.envs.locks import lock_for
-from compilegate.envs.pins import Pin, parse_pin
+from compilegate.envs.pins import Pin, PinSet, parse_pin
 from compilegate.running.workspace import needs_of
 from helpers import ROOT, commit, execute, git
 from index import BUILD_BACKEND, publish
 
-TORCH = Pin("torch", "torch", "torch", "https://example.invalid/torch")
+TORCH = Pin(
+    name="torch", package="torch", module="torch", repository="https://example.invalid/torch"
+)
 ONE, TWO = "1a" * 20, "2b" * 20
 
 
@@ -263,10 +265,10 @@ def test_releases_come_from_the_users_index_and_tied_pins_move_together(settings
     torch = TORCH.at(version="1.0", commit=ONE)
     pins = {
         "torch": torch,
-        "vision": Pin("vision", "torchvision", follows_torch=True, version="0.1.0"),
+        "vision": Pin(name="vision", package="torchvision", follows_torch=True, version="0.1.0"),
     }
     assert candidates.moved_to(torch, "") == TORCH.at(version="4.0")
-    moved = candidates.with_tied(candidates.moved_to(torch, "2.0"), pins)
+    moved = candidates.move(PinSet(pins, ()), "torch", "2.0").pins
     assert [(each.name, each.version) for each in moved] == [("torch", "2.0"), ("vision", "0.2.0")]
     steps = candidates.between(torch, TORCH.at(version="4.0"))
     assert [each.version for each in steps] == ["1.0", "2.0", "3.0", "4.0"]

@@ -14,6 +14,10 @@ on:
       dashboard-tag:
         type: string
         default: ""
+      runnable:
+        description: Leave out the jobs that have no runner or no target, and say so in the report
+        type: boolean
+        default: false
     secrets:
       HF_TOKEN:
         required: false
@@ -21,47 +25,60 @@ on:
 jobs:
   plan:
     runs-on: ubuntu-latest
+    timeout-minutes: 15
     permissions:
       contents: read
       pull-requests: read
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: { persist-credentials: false }
       - uses: ./.github/actions/setup
       - id: plan
         env:
           WORKFLOWS: ${{ inputs.workflows }}
           SELECTED: ${{ inputs.selected }}
+          RUNNABLE: ${{ inputs.runnable || '' }}
           GITHUB_TOKEN: ${{ github.token }}
           COMPILEGATE_RUNNER_CPU: ${{ vars.RUNNER_CPU }}
           COMPILEGATE_RUNNER_CUDA: ${{ vars.RUNNER_CUDA }}
+          COMPILEGATE_RUNNER_XPU: ${{ vars.RUNNER_XPU }}
         run: |
           read -ra workflows <<< "$WORKFLOWS"
-          matrix=$(compilegate matrix "${workflows[@]}" --event "$GITHUB_EVENT_PATH" --selected="$SELECTED")
+          matrix=$(compilegate matrix "${workflows[@]}" --event "$GITHUB_EVENT_PATH" \
+            --selected="$SELECTED" ${RUNNABLE:+--runnable})
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
 
   shard:
     needs: plan
+    if: fromJSON(needs.plan.outputs.matrix).include[0]
     name: ${{ matrix.id }}
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ matrix.timeout }}
     permissions:
       contents: read
     strategy:
       fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.matrix).include }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: { persist-credentials: false }
       - uses: ./.github/actions/setup
       # Envs are not cached: uv installs one faster than 6 GB can be restored.
-      - uses: actions/cache@v4
+      - uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: |
             ~/.cache/compilegate/checkouts
             ~/.cache/compilegate/wheels
           key: sources-${{ matrix.id }}-${{ hashFiles('pins/**') }}
+      # Any job reads main's kernels, and only a job on main writes them.
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ~/.cache/compilegate/kernels
+          key: kernels-${{ matrix.id }}-${{ github.run_id }}
+          restore-keys: kernels-${{ matrix.id }}-
       - name: Run the shard
         env:
           SESSION: ${{ matrix.session }}
@@ -69,34 +86,45 @@ jobs:
           TAG: ${{ inputs.dashboard-tag }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
         run: nox -s "$SESSION" -- --output-directory results ${PINS:+--pins "$PINS"} ${TAG:+--dashboard-tag "$TAG"}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: ${{ !cancelled() }}
         with:
           name: results-${{ matrix.id }}
           path: results
           overwrite: true
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: ${{ !cancelled() && github.ref == 'refs/heads/main' }}
+        with:
+          path: ~/.cache/compilegate/kernels
+          key: kernels-${{ matrix.id }}-${{ github.run_id }}
 
+  # The required check. It is never skipped, since GitHub would count that as a pass.
   report:
     needs: [plan, shard]
-    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    if: always()
     runs-on: ubuntu-latest
+    timeout-minutes: 15
     permissions:
       contents: read
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: { persist-credentials: false }
       - uses: ./.github/actions/setup
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: results-*
           path: results
       - name: Restore the base commit's results
         if: github.event_name == 'pull_request'
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: base
           key: base-${{ inputs.workflows }}-${{ github.event.pull_request.base.sha }}
+      - name: Fetch the history, in which flaky models show
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        continue-on-error: true # there is none at first
+        with: { ref: compilegate-history, path: .compilegate/history, persist-credentials: false }
       - name: Report
         env:
           MATRIX: ${{ needs.plan.outputs.matrix }}
@@ -108,7 +136,7 @@ jobs:
           if [ -d base ]; then base=(--base base); fi
           compilegate report results "${base[@]}" --matrix "$MATRIX" --summary ${PR:+--comment "$PR"} \
             --html report/index.html --junit report/junit.xml --json report/report.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: ${{ !cancelled() }}
         with:
           name: report
@@ -122,7 +150,7 @@ jobs:
             mv results base
             echo "whole=true" >> "$GITHUB_OUTPUT"
           fi
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: ${{ !cancelled() && steps.whole.outputs.whole == 'true' }}
         with:
           path: base

@@ -9,7 +9,7 @@ on:
         type: string
         default: torch
       to:
-        description: A release, commit, branch or tag; empty for the newest
+        description: A release, commit, branch, tag or `nightly`; empty for the newest
         type: string
         default: ""
 permissions: {}
@@ -17,6 +17,7 @@ permissions: {}
 jobs:
   bump:
     runs-on: ${{ vars.RUNNER_CPU || 'ubuntu-latest' }}
+    timeout-minutes: 360
     permissions:
       contents: write
       pull-requests: write
@@ -27,14 +28,10 @@ jobs:
       matrix:
         pin: ${{ fromJSON(inputs.pin && format('[{0}]', toJSON(inputs.pin)) || '["torch", "timm", "huggingface", "torchbench"]') }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: { persist-credentials: false }
       - uses: ./.github/actions/setup
-      - name: Let git read the token when it pushes, so that no file holds it while models run
-        run: |
-          # shellcheck disable=SC2016
-          git config "credential.$GITHUB_SERVER_URL.helper" \
-            '!f() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; f'
+      - uses: ./.github/actions/git-token
       # Pushes and pull requests made with the default token start no workflows.
       - name: Compare, and open or update the pull request
         env:
@@ -42,5 +39,6 @@ jobs:
           TO: ${{ inputs.to }}
           GITHUB_TOKEN: ${{ secrets.BUMP_TOKEN || github.token }}
           COMPILEGATE_DEFAULT_TOKEN: ${{ secrets.BUMP_TOKEN == '' }}
+          COMPILEGATE_NIGHTLY_INDEX: ${{ vars.NIGHTLY_INDEX }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
         run: nox -s bump -- "$PIN" --to="$TO" --pr

@@ -71,6 +71,7 @@ jobs:
     with:
       workflows: nightly ${{ inputs.dynamo_eager && 'nightly-eager' || '' }} ${{ inputs.aot_eager && 'nightly-aot-eager' || '' }}
       selected: ${{ inputs.configs || '' }}
+      runnable: true
       # On a schedule the tag is empty, and the sessions use their nightly default.
       dashboard-tag: >-
         ${{ github.event_name == 'workflow_dispatch' && format(

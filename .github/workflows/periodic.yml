@@ -27,3 +27,4 @@ jobs:
     with:
       workflows: periodic
       selected: ${{ inputs.configs || '' }}
+      runnable: true

@@ -8,7 +8,7 @@ import inspect
 import time
 import zipfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -172,6 +172,15 @@ class Compiled:
             return self._call(module, inputs)
         finally:
             self._frames_in_first_call = self.frames()
+
+    def compiling_backward(self) -> AbstractContextManager[object]:
+        if not self._settings.compiled_autograd:
+            return nullcontext()
+        autograd = importlib.import_module("torch._dynamo.compiled_autograd")
+        enable = getattr(autograd, "_enable", None) or autograd.enable  # before torch 2.6
+        how = {"backend": self._backend, **compile_arguments(self._settings, self._backend)}
+        context: AbstractContextManager[object] = enable(functools.partial(torch.compile, **how))
+        return context
 
     def frames(self) -> int:
         """How often dynamo has set to work. It changes whenever its caches do."""

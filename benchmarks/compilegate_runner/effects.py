@@ -28,6 +28,8 @@ def observed(
     settings: Settings, precision: torch.dtype, generated: Sequence[str]
 ) -> dict[str, Any]:
     effects: dict[str, Any] = {"precision": str(precision).removeprefix("torch.")}
+    if settings.compiled_autograd:
+        effects["autograd_captures"] = counters["compiled_autograd"]["captures"]
     if not settings.uses_inductor:
         return effects
     code = "\n".join(generated)
@@ -56,6 +58,7 @@ def missing(settings: Settings, effects: Mapping[str, Any]) -> tuple[str, ...]:
         "freezing": (settings.freezing and settings.backend != "aot_inductor", "frozen_parameters"),
         "cudagraphs": (settings.records_cudagraphs, "cudagraphs_recorded"),
         "the C++ wrapper": (inductor and torch._inductor.config.cpp_wrapper, "cpp_wrapper"),
+        "compiled autograd": (settings.compiled_autograd, "autograd_captures"),
         "max-autotune": (settings.compile_mode == "max-autotune", "autotuned_operations"),
     }
     return tuple(

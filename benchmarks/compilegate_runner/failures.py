@@ -24,10 +24,26 @@ def failing_as(status: Status, out_of_memory: Status = Status.OOM) -> Iterator[N
 
 def cause_of(error: BaseException) -> Cause:
     """The exception that matters, which dynamo wraps in its own, and where it was raised."""
+    source = _users_line(error)
     error = getattr(error, "inner_exception", None) or error
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     kind, frames = type(error).__name__, traceback.extract_tb(error.__traceback__)
     # A generated file has another name in every run.
     written = [frame for frame in frames if len(Path(frame.filename).stem) < 40 and frame.line]
     place = f"{Path(written[-1].filename).name}:{written[-1].name}" if written else ""
-    return Cause(": ".join([kind, *lines[:1]])[:400], "exception", exception=kind, place=place)
+    text = ": ".join([kind, *lines[:1]])[:400]
+    return Cause(text, "exception", exception=kind, place=place, source=source)
+
+
+def _users_line(error: BaseException) -> str:
+    """Dynamo keeps the frames that it was tracing apart from its own."""
+    frames = getattr(error, "real_stack", None) or traceback.extract_tb(error.__traceback__)
+    places = [(Path(frame.filename), frame.lineno) for frame in frames]
+    own = [
+        f"{file.relative_to(Path.cwd())}:{line}"
+        for file, line in places
+        if file.is_relative_to(Path.cwd())
+        and "site-packages" not in file.parts
+        and not file.is_relative_to(Path(__file__).parent)
+    ]
+    return own[-1] if own else ""

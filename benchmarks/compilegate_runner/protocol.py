@@ -20,7 +20,7 @@ BOOT = Path(__file__).with_name("boot.py")
 
 @dataclass(frozen=True)
 class Model:
-    """One row of a suite. docs/configs.md describes the keys."""
+    """One row of a suite. docs/reference.md describes the keys."""
 
     name: str
     source: str
@@ -51,6 +51,7 @@ class Model:
     inductor_seconds: float = 0.0
     extra_packages: str = ""
     forced_batch_size: int | None = None
+    profiler_trace: str = ""  # the file to write one to, in a timed run
     stops_early: bool = False  # at the first variant of a probe that fails
 
     @property
@@ -86,6 +87,9 @@ class Settings:
     translation_validation: bool = False
     deterministic: bool = False
     batch_invariant: bool = False
+    channels_last: bool = False
+    compiled_autograd: bool = False
+    counts_cost: bool = False
     pretrained: bool = False
     batch_size: int | None = None
     iterations: int = 2

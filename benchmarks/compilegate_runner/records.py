@@ -72,6 +72,7 @@ class Cause:
     tests: tuple[str, ...] = ()
     probe: str = ""
     variant: str = ""
+    source: str = ""  # the user's own file and line, where an exception came through one
 
     def __str__(self) -> str:
         where = ", ".join(filter(None, [self.probe and f"probe {self.probe}", self.variant]))

@@ -22,7 +22,7 @@ from .processes.notes import Note
 from .processes.pool import DUMP_STACK, Assignment
 from .protocol import Job, Model, Settings
 from .records import ModelFailure, Record, Status
-from .tasks import accuracy, preflight
+from .tasks import accuracy, compile_cost, preflight
 
 
 def settle(job: Job, assignment: Assignment) -> None:
@@ -103,8 +103,10 @@ def _run(job: Job, model: Model, result: Path) -> Record:
     try:
         if settings.task == "accuracy":
             earlier = Note.read(result)
-            return finished(
-                accuracy.run(trial, compiler, progress, earlier.record if earlier else None)
+            record = accuracy.run(trial, compiler, progress, earlier.record if earlier else None)
+            record = finished(record)  # first, so that the kernels are counted only once
+            return (
+                compile_cost.added_to(record, trial, compiler) if settings.counts_cost else record
             )
         task = importlib.import_module(f"{__package__}.tasks.{settings.task}")
         return finished(task.run(trial, compiler))

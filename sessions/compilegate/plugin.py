@@ -109,8 +109,8 @@ def _run_all_shards(project: Project, config: Config, session: nox.Session) -> i
 def _run_from_environment(project: Project, session: nox.Session) -> int:
     name = os.environ.get("TEST_CONFIG", "").strip()
     if not name:
-        raise UsageError("TEST_CONFIG is not set. Set it to a config from `nox -l`.")
-    if name not in project.configs:
+        raise UsageError("TEST_CONFIG is not set. Set it to a config, such as one from `nox -l`.")
+    if (config := project.config(name)) is None:
         raise unknown("config", name, project.configs, "TEST_CONFIG")
     numbers = [
         os.environ.get(each, "").strip() or "1" for each in ("SHARD_NUMBER", "NUM_TEST_SHARDS")
@@ -121,7 +121,6 @@ def _run_from_environment(project: Project, session: nox.Session) -> int:
         )
     shard, shards = map(int, numbers)
     folder = parse_flags(session.posargs).output_directory or project.root / "test" / "test-reports"
-    config = project.configs[name]
     config = replace(config, row=replace(config.row, shards=shards))
     return _run_shard(project, config, shard, session, Path(folder))
 

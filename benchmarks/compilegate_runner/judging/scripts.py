@@ -16,7 +16,7 @@ from ..models.subject import Inputs, Subject
 from ..protocol import Model, Settings
 from ..tensors import leaves
 from .observation import Key, Observation
-from .trial import Call, Change, Trial, call_eagerly, module_state
+from .trial import Call, Change, Trial, backward_of, call_eagerly, module_state
 from .variations import to_fp64
 
 
@@ -64,6 +64,7 @@ class ScriptTrial(Trial):
             devices.watching_random_numbers(self.settings.device) as drew,
             register_optimizer_step_pre_hook(optimizers.before_step),
             torch.enable_grad(),
+            backward_of(call),
         ):
             result = self.subject.script(module)
         seen.keep_outputs(result, "the script's result", None)

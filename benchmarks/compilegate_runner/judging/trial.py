@@ -28,6 +28,12 @@ def call_eagerly(module: nn.Module, inputs: Inputs) -> Any:
     return module(*inputs.args, **inputs.kwargs)
 
 
+def backward_of(call: Call) -> AbstractContextManager[object]:
+    """A compiled call may want the backward passes that follow it to be compiled too."""
+    context: AbstractContextManager[object] = getattr(call, "compiling_backward", nullcontext)()
+    return context
+
+
 class Trial:
     """One model and the batches that every run of it is given. The subject is never run itself."""
 
@@ -135,7 +141,7 @@ class Trial:
         """
         module = self.fresh_module(change) if module is None else module
         seen, state = Observation(), {}
-        with devices.watching_random_numbers(self.settings.device) as drew:
+        with devices.watching_random_numbers(self.settings.device) as drew, backward_of(call):
             for step, batch in enumerate(self.batches, start=1):
                 self.running = batch
                 inputs = self.fresh_inputs(batch, change)

@@ -58,6 +58,8 @@ def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]
         weights.calibrate(subject)
     if settings.dtype in ("bfloat16", "float16"):
         subject = _cast(subject, settings.device, getattr(torch, settings.dtype))
+    if settings.channels_last:
+        subject = _channels_last(subject)
     loss, script = (resolve(name) if name else None for name in (model.loss, model.script))
     return replace(subject, loss=loss, script=script), settings
 
@@ -106,6 +108,18 @@ def _cast(subject: Subject, device: str, dtype: torch.dtype | None) -> Subject:
 
     module = subject.module._apply(move)  # unlike Module.to, this leaves complex tensors whole
     inputs, *more = map_tensors(subject.examples, through_storage(move))
+    return replace(subject, module=module, inputs=inputs, more_inputs=tuple(more))
+
+
+def _channels_last(subject: Subject) -> Subject:
+    def relaid(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dim() != 4:
+            return tensor
+        values = tensor.detach().contiguous(memory_format=torch.channels_last)
+        return values.requires_grad_(tensor.requires_grad)
+
+    inputs, *more = map_tensors(subject.examples, relaid)
+    module = subject.module._apply(lambda tensor: relaid(tensor.detach()))
     return replace(subject, module=module, inputs=inputs, more_inputs=tuple(more))
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 
 from ..compiling import Compiler
+from ..judging.scripts import ScriptTrial
 from ..judging.trial import Trial
 from ..records import Record, Status
 from . import accuracy
@@ -18,7 +19,13 @@ _TRIES = 3
 
 
 def run(trial: Trial, compiler: Compiler) -> Record:
-    record = accuracy.run(trial, compiler)  # which also does the work that is done only once
+    return added_to(accuracy.run(trial, compiler), trial, compiler, _TRIES)
+
+
+def added_to(record: Record, trial: Trial, compiler: Compiler, tries: int = 1) -> Record:
+    """The check that made the record has also done the work that is done only once."""
+    if not trial.subject.has_example:
+        trial = ScriptTrial(trial.subject, trial.model, trial.settings)
     if record.status is not Status.PASS:
         return record
     metric, count = "compile_time_instruction_count", _instructions
@@ -26,7 +33,7 @@ def run(trial: Trial, compiler: Compiler) -> Record:
         metric, count = "compile_time_python_call_count", _python_calls
     counts = []
     with torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1):
-        for _ in range(_TRIES):
+        for _ in range(tries):
             counts.append(_count_one_compile(trial, compiler, count))
     notes = (*record.notes, f"{metric} {min(counts)}")
     return replace(record, notes=notes, measurements={"metric": metric, "counts": counts})

@@ -13,7 +13,7 @@ from .. import devices
 from ..compiling import Compiler
 from ..failures import failing_as
 from ..judging.judge import Judge
-from ..judging.trial import Call, Trial, call_eagerly
+from ..judging.trial import Call, Trial, backward_of, call_eagerly
 from ..records import Record, Status
 from ..tensors import leaves
 from . import accuracy
@@ -43,6 +43,8 @@ def run(trial: Trial, compiler: Compiler) -> Record:
         memory = {f"{name}_bytes": _peak_bytes(trial, step) for name, step in steps.items()}
     if trial.settings.records_cudagraphs:
         memory["compiled_bytes"] += _cudagraph_pool_bytes()
+    if trial.model.profiler_trace:
+        _profile(trial, steps)
     return replace(record, measurements={**samples, **memory})
 
 
@@ -62,7 +64,8 @@ def _step(trial: Trial, call: Call, module: torch.nn.Module) -> Callable[[], Non
         ]
         if not upstream:  # drawn once, so that the loss costs neither side any time
             upstream.extend(torch.randn_like(root) / root.numel() ** 0.5 for root in roots)
-        torch.autograd.backward(roots, upstream)
+        with backward_of(call):
+            torch.autograd.backward(roots, upstream)
         module.zero_grad(set_to_none=True)
 
     return step
@@ -84,6 +87,16 @@ def _interleave(trial: Trial, steps: dict[str, Callable[[], None]]) -> dict[str,
             samples[name].append((time.perf_counter() - started) / settings.iterations_per_run)
     gc.enable()
     return {f"{name}_seconds": values for name, values in samples.items()}
+
+
+def _profile(trial: Trial, steps: dict[str, Callable[[], None]]) -> None:
+    """One step of each side, after the timing, so that the profiler slows no sample."""
+    with torch.profiler.profile() as profile:
+        for name, step in steps.items():
+            with torch.profiler.record_function(name):
+                step()
+                devices.synchronize(trial.settings.device)
+    profile.export_chrome_trace(trial.model.profiler_trace)
 
 
 def _peak_bytes(trial: Trial, step: Callable[[], None]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,16 @@ from ..options.derived import KEYS, anchor, from_keys
 from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
 from ..support.probes import probe_names
-from ..support.tables import Positive, Table, field_types, keyed, read_row, typed, variables
+from ..support.tables import (
+    Positive,
+    Table,
+    described,
+    field_types,
+    keyed,
+    read_row,
+    typed,
+    variables,
+)
 from ..upstream import cachebench
 from ..upstream.spellings import keys_implied_by
 from .flags import parse_flags
@@ -24,38 +33,55 @@ _MOST_SHARDS = 256
 
 @dataclass(frozen=True)
 class RunRow:
-    """The keys of one of a config's ``runs``. Its ``flags`` are a list, or one text."""
-
-    output: str = ""
-    tool: Literal["bench", "cachebench", "tests", "pytest", "distributed"] = "bench"
-    flags: Any = ""
-    env: Table = field(default_factory=dict)
-    suite: str = ""
-    shard: Positive | None = None
-    gate: tuple[Gate, ...] = ()
-    needs: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()
+    output: str = described("", "The name of its results file, such as `inference.csv`.")
+    tool: Literal["bench", "cachebench", "tests", "pytest", "distributed"] = described(
+        "bench", "What carries it out."
+    )
+    flags: Any = described("", "The tool's flags, as a list or as one text.")
+    env: Table = described({}, "Environment variables for this run.")
+    suite: str = described("", "Its suite, if that is not the config's.")
+    shard: Positive | None = described(None, "The one shard in which it runs, over all its models.")
+    gate: tuple[Gate, ...] = described((), "The performance targets that it must meet.")
+    needs: tuple[str, ...] = described(
+        (), "For `tests`: modules that must import, or `cuda:2` for two devices."
+    )
+    models: tuple[str, ...] = described((), "The models of `cachebench`, or the files of `tests`.")
 
 
 @dataclass(frozen=True)
 class ConfigRow:
     """The keys of a config, other than those that the options table declares."""
 
-    suite: str
-    kind: Literal["accuracy", "dashboard"] = "accuracy"
-    shards: Positive = 1
-    modes: tuple[Mode, ...] = ()
-    label: str = ""
-    flags: tuple[str, ...] = ()
-    env: Table = field(default_factory=dict)
-    exclude: tuple[str, ...] = ()
-    requirements: tuple[str, ...] = ()
-    pin_sets: tuple[str, ...] = ()
-    workflows: tuple[str, ...] = ("pull",)
-    runner: str = ""
-    runs: tuple[RunRow, ...] = ()
-    description: str = ""
-    pytest: tuple[str, ...] = ()
+    suite: str = described(MISSING, "The suite to run. It is required unless the name gives it.")
+    kind: Literal["accuracy", "dashboard"] = described(
+        "accuracy", "A dashboard also times its models, in the variants that its tag selects."
+    )
+    shards: Positive = described(1, "The number of sessions that share its models.")
+    modes: tuple[Mode, ...] = described(
+        (),
+        "By default both, but inference alone on the CPU and with freezing, max-autotune or "
+        "AOTInductor.",
+    )
+    label: str = described("", "The hardware's name in a dashboard's file names.")
+    flags: tuple[str, ...] = described((), "Flags for each `bench` run, or for `pytest`.")
+    env: Table = described({}, "Environment variables for each run.")
+    exclude: tuple[str, ...] = described((), "Models to leave out.")
+    requirements: tuple[str, ...] = described((), "Packages to add to the suite's environment.")
+    pin_sets: tuple[str, ...] = described(
+        (), "Folders of pins, or versions such as `torch>=2.12`, to run under in turn."
+    )
+    workflows: tuple[str, ...] = described(("pull",), "The CI workflows that run it.")
+    runner: str = described("", "The label of its CI runner. By default, its device's.")
+    timeout_minutes: Positive | None = described(
+        None, "How long CI gives each shard: by default 240 minutes, and a dashboard 720."
+    )
+    runs: tuple[RunRow, ...] = described(
+        (), "Its runs, spelt out in place of `kind`, `modes`, `dtype` and the like."
+    )
+    description: str = described("", "The text that `nox -l` shows.")
+    pytest: tuple[str, ...] = described(
+        (), "Your test files or folders, to run in place of models."
+    )
 
 
 @dataclass(frozen=True)
@@ -201,17 +227,3 @@ def _check_runs(keys: Table, runs: Sequence[Run], shards: int, where: str) -> No
     for run in runs:
         if (run.shard or 1) > shards:
             raise UsageError(f"{where}: {run.output} has no shard {run.shard}. Raise `shards`.")
-
-
-def find_session(name: str, configs: Mapping[str, Config]) -> list[tuple[Config, int]]:
-    """The shards that a name stands for: one for ``<config>-<shard>``, all for ``<config>``."""
-    if name in configs:
-        return [(configs[name], shard) for shard in range(1, configs[name].shards + 1)]
-    sessions = {
-        config.session(shard): (config, shard)
-        for config in configs.values()
-        for shard in range(1, config.shards + 1)
-    }
-    if name not in sessions:
-        raise unknown("session", name, [*sessions, *configs])
-    return [sessions[name]]

@@ -13,7 +13,7 @@ from ..options.declaring import Role
 from ..options.table import OPTIONS, Options
 from ..support import arguments
 from ..support.tables import field_types
-from ..upstream.spellings import REFUSED_FLAGS
+from ..upstream.refused import REFUSED_FLAGS
 
 
 class Parser(arguments.Parser):

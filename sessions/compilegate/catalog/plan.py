@@ -16,6 +16,7 @@ from ..support.errors import UsageError, unknown
 from ..support.secrets import redact_variables
 from ..upstream.target_files import read_upstream_targets
 from .configs import Config, Run
+from .pin_sets import pin_sets
 from .project import Project
 from .runs import runs_of
 from .selection import Selection, select
@@ -156,6 +157,11 @@ def _plan_run(project: Project, config: Config, run: Run, user: Options) -> Plan
         options = options.without("keep_dtypes")
     if run.tool == "bench" and config.row.exclude and not options.only:
         options = Options(exclude_exact=config.row.exclude).add_to(options)
+    if config.kind == "dashboard":  # which has accuracy runs too
+        asked = options.export_profiler_trace or os.environ.get("EXPORT_PROFILER_TRACE") == "1"
+        options = options.without("export_profiler_trace")
+        if asked and options.task == "performance":
+            options |= Options(export_profiler_trace=True)
     run = replace(run, options=options)
     if run.tool not in ("bench", "cachebench"):
         return PlannedRun(run, suite, None, config.row.requirements)
@@ -177,10 +183,6 @@ def _overrides(project: Project, config: Config, shard: int, user: Options) -> t
     own = _runs(project, config, shard, Options())[0] if checked.chosen else []
     differing = {name for run in own for name in checked.differing_from(run.options).chosen}
     return tuple(shlex.join(spell(user.keeping(n))) for n in user.chosen if n in differing)
-
-
-def pin_sets(project: Project, config: Config) -> tuple[str, ...]:
-    return tuple(project.relative(str(project.root / pins)) for pins in config.row.pin_sets)
 
 
 def as_document(plans: Sequence[Plan], *, whole_config: bool) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -12,7 +12,8 @@ from typing import Any
 from ..options.table import Options
 from ..support.errors import UsageError, unknown
 from ..support.files import shown
-from ..support.tables import Positive, Table, read_row, read_toml, variables
+from ..support.tables import Positive, Table, described, read_row, read_toml, variables
+from ..upstream.spellings import keys_implied_by
 from .configs import Config, parse_config
 from .durations import read_durations
 from .suites import Suite, parse_suite
@@ -26,15 +27,17 @@ DATA = PACKAGE / "_data" if (PACKAGE / "_data").is_dir() else PACKAGE.parents[1]
 class ProjectRow:
     """The keys of ``[tool.compilegate]``."""
 
-    version: Positive = 1
-    configs: Table = field(default_factory=dict)
-    suites: Table = field(default_factory=dict)
-    pins: Table = field(default_factory=dict)
-    runners: Table = field(default_factory=dict)
-    baselines: str = "baselines"
-    builtin_configs: bool | None = None
-    require_baseline: bool = False
-    pass_env: tuple[str, ...] = ()
+    version: Positive = described(1, "The version of this table's format.")
+    configs: Table = described({}, "Your configs, by name.")
+    suites: Table = described({}, "Your suites, by name. A built-in name extends that suite.")
+    pins: Table = described({}, "Rows for the pin table, by name.")
+    runners: Table = described({}, "The label of the CI runner for each device.")
+    baselines: str = described("baselines", "The folder of your baselines.")
+    builtin_configs: bool | None = described(
+        None, "Whether the built-in configs are sessions too. By default, only if you have none."
+    )
+    require_baseline: bool = described(False, "Fail each model that has no baseline row.")
+    pass_env: tuple[str, ...] = described((), "Secret variables that models may see.")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Project:
     pin_table: Mapping[str, Any]
     baselines: Path
     runners: Mapping[str, str]
+    own_runners: Collection[str]
     has_builtin_configs: bool
     defaults: Options
 
@@ -70,6 +74,33 @@ class Project:
         if name not in known:
             raise unknown("suite", name, self.suites)
         return known[name]
+
+    def sessions(self, name: str) -> list[tuple[Config, int]]:
+        """The shards that a name stands for: one for ``<config>-<shard>``, all for ``<config>``."""
+        stem, _, number = name.rpartition("-")
+        if number.isdecimal() and (config := self.config(stem)):
+            if 1 <= int(number) <= config.shards:
+                return [(config, int(number))]
+        elif config := self.config(name):
+            return [(config, shard) for shard in range(1, config.shards + 1)]
+        shards = (each.session(n + 1) for each in self.configs.values() for n in range(each.shards))
+        raise unknown("session", name, [*shards, *self.configs])
+
+    def config(self, name: str) -> Config | None:
+        """A row of the table, or else what a conventional name implies, sharded as its like are."""
+        if name in self.configs:
+            return self.configs[name]
+        if keys_implied_by(name).get("suite") not in {suite.lower() for suite in self.suites}:
+            return None
+        config = parse_config(name, {}, f"config {name}", self.root, self.suites)
+        kind = (config.row.suite, config.kind)
+        like = (
+            each.shards for each in self.configs.values() if (each.row.suite, each.kind) == kind
+        )
+        keys: dict[str, Any] = {"shards": next(like, 1)}
+        if config.options.dynamic_batch_only and config.kind == "accuracy":  # as upstream has it
+            keys["translation_validation"] = True
+        return parse_config(name, keys, f"config {name}", self.root, self.suites)
 
 
 def find_root(start: Path) -> Path:
@@ -101,6 +132,7 @@ def load_project(root: Path | None = None) -> Project:
         MappingProxyType({**pins.pins, **own.pins}),
         baselines,
         MappingProxyType(variables({**builtin.runners, **own.runners})),
+        frozenset(own.runners),
         has_builtin,
         defaults.differing_from(Options()),
     )

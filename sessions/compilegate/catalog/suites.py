@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal
 
 from compilegate_runner.protocol import Model
 
 from ..options.derived import anchor, require_file
-from ..options.table import Mode, Options
+from ..options.table import Options
 from ..support.errors import UsageError, unknown
 from ..support.probes import probe_names
-from ..support.tables import Count, Number, Positive, Table, field_types, keyed, read_row
+from ..support.tables import field_types, keyed, read_row
 from .durations import Duration
 from .shards import split
+from .suite_rows import ModelRow, Skip, SuiteRow
 
 # The key that names a model: the runner's word for that source, and the pins that it needs.
 _SOURCES = MappingProxyType(
@@ -33,72 +33,6 @@ _SOURCES = MappingProxyType(
         "checkout": ("checkout", ("torchbench",)),
     }
 )
-
-
-@dataclass(frozen=True)
-class Skip:
-    """Leaves a model out of the plan wherever all the given conditions hold."""
-
-    reason: str = ""
-    mode: Literal[Mode, ""] = ""
-    device: str = ""
-    backend: str = ""
-
-    def applies(self, options: Options) -> bool:
-        conditions = ("mode", "device", "backend")
-        return all(getattr(self, key) in ("", getattr(options, key)) for key in conditions)
-
-
-@dataclass(frozen=True)
-class ModelRow:
-    """The keys of a model. docs/configs.md describes them."""
-
-    factory: str | None = None
-    torchvision: str | None = None
-    timm: str | None = None
-    huggingface: str | None = None
-    torchtext: str | None = None
-    nn: str | None = None
-    checkout: str | None = None
-    batch_size: Positive | None = None
-    perf_batch_size: Positive | None = None
-    perf_training_batch_size: Positive | None = None
-    config: Table = field(default_factory=dict)
-    inputs: Literal["tokens", "labelled_tokens", "labelled_sequences", "tokens_and_images"] = (
-        "tokens"
-    )
-    tokens: Positive = 128
-    weights: str = ""
-    loss: str = ""
-    script: str = ""
-    probes: tuple[str, ...] | None = None
-    dynamic_dims: Mapping[str, Count] = field(default_factory=dict)
-    fixed_batch: bool = False
-    needs_grad: bool = False
-    training_variant: bool = False
-    dynamo_config: Table = field(default_factory=dict)
-    dtype: Literal["", "float32", "float16", "bfloat16", "amp", "float64"] = ""
-    tolerance: Number | None = None
-    timeout: Number | None = None
-    max_graph_breaks: Count | None = None
-    max_fallbacks: Count | None = None
-    max_recompiles: Count | None = None
-    requirements: tuple[str, ...] = ()
-    default: bool = True
-    skip: tuple[Skip, ...] = ()
-    reason: str = ""
-
-
-@dataclass(frozen=True)
-class SuiteRow:
-    version: Positive = 1
-    report_name: str = ""
-    pins: tuple[str, ...] = ()
-    requirements: tuple[str, ...] = ()
-    project: Any = False
-    probes: tuple[str, ...] | None = None
-    defaults: Table = field(default_factory=dict)
-    models: Table = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The branch of a bump, made without touching the work tree or the index."""
+"""A branch for a pull request, made without touching the work tree or the index."""
 
 from __future__ import annotations
 
@@ -27,10 +27,12 @@ class Branch:
             self._git("rev-parse", "--verify", "HEAD")
         except CommandFailed:
             raise UsageError(
-                "a bump makes a branch, so it needs a git repository with a commit."
+                "this makes a branch, so it needs a git repository with a commit."
             ) from None
         if changed := self._git("status", "--porcelain", "--", *folders):
-            raise UsageError(f"a bump starts from what is committed. Commit or stash:\n{changed}")
+            raise UsageError(
+                f"the branch starts from what is committed. Commit or stash:\n{changed}"
+            )
         if (
             f"branch refs/heads/{self.name}"
             in self._git("worktree", "list", "--porcelain").splitlines()

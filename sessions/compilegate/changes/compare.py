@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import shlex
 import tarfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,16 +11,17 @@ from pathlib import Path
 
 from compilegate_runner.records import Record, Status
 
+from ..envs.candidates import Move
 from ..envs.git import git
-from ..envs.locks import Lock
+from ..envs.lock_files import Lock
 from ..envs.pins import Pin
 from ..gate.outcomes import Outcome, outcomes_of
 from ..gate.rules import break_signature, sites
-from ..gate.worse import worse
+from ..gate.worse import slower_to_compile, worse
 from ..support.commands import CommandFailed
 from ..support.console import notice, one_line
 from ..support.errors import UsageError
-from .workload import Case, Measured, Workload
+from .workload import Case, Measured, OwnCode, Workload
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Comparison:
     fixes: list[Change] = field(default_factory=list)
     graph_breaks: list[Change] = field(default_factory=list)
     still_failing: list[Change] = field(default_factory=list)
+    slower: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def stage_side(workload: Workload, name: str, side: str) -> Path:
@@ -75,12 +79,12 @@ def regression(before: Record, after: Record) -> str:
 def record_of(measured: Measured, case: Case) -> Record:
     record = measured[case].records[case.model]
     if record.status is Status.INFRA_ERROR:
-        raise UsageError(f"{case} says nothing about the pins: {record.cause}")
+        raise UsageError(f"{case} could not be checked: {record.cause}")
     return record
 
 
 def compare(workload: Workload, old: Path, new: Path) -> Comparison:
-    pins = workload.pins(old), workload.pins(new)
+    pins = workload.pins(old).pins, workload.pins(new).pins
     moved = _differences(*({name: pin.label for name, pin in each.items()} for each in pins))
     packages = _differences(_versions(workload.lock(old)), _versions(workload.lock(new)))
     before, after = workload.run(old), workload.run(new)
@@ -88,15 +92,41 @@ def compare(workload: Workload, old: Path, new: Path) -> Comparison:
         raise UsageError(
             "the two sides planned different runs. Pass --device, so that neither adapts."
         )
-    comparison = Comparison(moved, packages, after)
-    regressed = {
-        case: text
-        for case in after
-        if (text := regression(record_of(before, case), record_of(after, case)))
-    }
-    blame = _blame(workload, old, pins[1], moved, {case: before[case] for case in regressed})
+    regressed = {case: before[case] for case in _regressions(before, after)}
+    blame = _blame(workload, old, pins[1], moved, regressed)
+    return _sorted_into(Comparison(moved, packages, after), before, blame)
+
+
+def compare_code(code: OwnCode, old: str, new: str) -> Comparison:
+    """Each ref runs with its own code, table and pins."""
+    commits = [code.repository.commit(ref) for ref in (old, new)]
+    before, after = map(code.run, commits)
+    versions = [
+        {name: version for run in side.values() for name, version in run.versions.items()}
+        for side in (before, after)
+    ]
+    common = {case: run for case, run in after.items() if case in before}
+    if not common:
+        raise UsageError(f"{old} and {new} have no model in common. Select others.")
+    comparison = Comparison({}, _differences(*versions), common)
+    comparison.notes += [f"only {old} has {case}" for case in before if case not in after]
+    comparison.notes += [f"only {new} has {case}" for case in after if case not in before]
+    ends = f"--good {commits[0].short} --bad {commits[1].short}"
+    advice = f"to find the commit: compilegate bisect {ends} -- {shlex.join(code.words)}"
+    return _sorted_into(comparison, before, dict.fromkeys(common, advice))
+
+
+def _regressions(before: Measured, after: Measured) -> dict[Case, str]:
+    texts = {case: regression(record_of(before, case), record_of(after, case)) for case in after}
+    return {case: text for case, text in texts.items() if text}
+
+
+def _sorted_into(comparison: Comparison, before: Measured, blame: Mapping[Case, str]) -> Comparison:
+    after = comparison.new
+    regressed = _regressions(before, after)
     for case in after:
         was, now = record_of(before, case), record_of(after, case)
+        comparison.slower += (Change(case, text) for text in slower_to_compile(was, now))
         if case in regressed:
             comparison.regressions.append(
                 Change(case, regressed[case], after[case].replay(case.model), blame[case])
@@ -171,6 +201,9 @@ def _swaps(
     for name, pins in groups.items():
         notice(f"running the regressed models with only {name} moved")
         try:
-            yield name, workload.run(workload.stage(f"only-{name}", old, pins), regressed)
+            yield (
+                name,
+                workload.run(workload.stage(f"only-{name}", old, Move(tuple(pins))), regressed),
+            )
         except UsageError as error:
             notice(f"{name} cannot be moved alone: {one_line(str(error))[:300]}")

@@ -16,9 +16,10 @@ def _describe(
         "Regressions": comparison.regressions,
         "Fixes": comparison.fixes,
         "Graph-break changes": comparison.graph_breaks,
+        "Slower to compile": comparison.slower,
         "Failing on both sides": comparison.still_failing,
     }
-    lines = []
+    lines = list(map(quote, comparison.notes))
     for title, changes in lists.items():
         lines += ["", heading.format(title)] if changes else []
         for each in changes:

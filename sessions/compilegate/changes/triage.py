@@ -11,10 +11,10 @@ import msgspec
 from compilegate_runner.records import Record, Status
 from compilegate_runner.triage.findings import FINDINGS, SCRIPT, Findings
 
-from ..catalog.configs import find_session
 from ..catalog.flags import parse_flags
 from ..catalog.plan import make_plan
 from ..catalog.project import Project
+from ..envs import candidates
 from ..gate.verdict import Kind
 from ..options.table import Options
 from ..running.bench import bench
@@ -25,7 +25,7 @@ from ..support import commands
 from ..support.console import notice, one_line
 from ..support.errors import UsageError, unknown
 from ..support.files import read_json, shown, write_text
-from . import candidates, write_up
+from . import write_up
 
 _LADDER = ("eager", "aot_eager", "inductor")
 _SCRIPT_SECONDS = 600
@@ -84,7 +84,7 @@ class Triage:
         if self.target in suite_names(self.project):
             files = Options(output_directory=str(folder), output="results.csv")
             return bench(self.project, self.target, user | files, study=True)[1]
-        config, shard = find_session(self.target, self.project.configs)[0]
+        config, shard = self.project.sessions(self.target)[0]
         plan = make_plan(self.project, config, shard, user)
         runs = [each for each in plan.runs if each.models and each.options.task == "accuracy"]
         if not runs:
@@ -129,7 +129,7 @@ def suite_names(project: Project) -> set[str]:
 def what_to_run(project: Project, target: str, user: Options) -> tuple[str, Options]:
     """For results, the session or suite and the flags of their first failure."""
     known: Sequence[str] = [*suite_names(project), *project.configs]
-    if target in known or target.rpartition("-")[0] in project.configs:
+    if target in known or project.config(target) or project.config(target.rpartition("-")[0]):
         return target, user
     if not Path(target).exists():
         raise unknown("suite, session or results folder", target, known)

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..support.console import notice
@@ -16,12 +17,22 @@ if TYPE_CHECKING:
     import requests
 
 MOST_CHARACTERS = 65_536  # of a comment or a pull request's body
+_SETTING = (
+    'turn on "Allow GitHub Actions to create and approve pull requests" under Settings, Actions, '
+    "General, or set the BUMP_TOKEN secret"
+)
 _TRIES = 5
 _LONGEST_WAIT = 15 * 60
 
 
 class Uncertain(UsageError):
     """A write got no clear answer, and may or may not have happened."""
+
+
+class Refused(UsageError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class GitHub:
@@ -77,6 +88,32 @@ class GitHub:
         fields = {"title": title, "body": fitted(body)}
         return self._upsert(find, "pulls", "pulls/{number}", fields, {"head": branch, "base": base})
 
+    def require_may_open_pull_requests(self, base: str) -> None:
+        """A workflow's token may not read the setting, so it also asks for an empty pull request.
+
+        That is refused in any case: with 422 if only its contents are wrong.
+        """
+        with suppress(Refused):
+            settings = self._request("GET", self._url("actions/permissions/workflow")).json()
+            if not settings["can_approve_pull_request_reviews"]:
+                raise UsageError(f"workflows may not open pull requests here: {_SETTING}.")
+            return
+        try:
+            empty = {"title": "Checking permissions", "head": base, "base": base}
+            self._request("POST", self._url("pulls"), json=empty)
+        except (Refused, Uncertain) as error:
+            if isinstance(error, Refused) and error.status != 422:
+                raise
+
+    def _advice(self, status: int, method: str, url: str) -> str:
+        if status == 422:
+            return "It found the request itself invalid, for the reason above. The token is fine."
+        if status == 401:
+            return "The token is wrong or has expired. Set GITHUB_TOKEN to one that is valid."
+        access = f"The token needs write access to the pull requests of {self.repository}."
+        opening = (status, method, url) == (403, "POST", self._url("pulls"))
+        return f"{access} In a workflow, also {_SETTING}." if opening else access
+
     def _upsert(
         self,
         find: Callable[[], Any],
@@ -125,10 +162,8 @@ class GitHub:
                 problem = f"{response.status_code} {redact(response.text[:300])}"
                 wait = _rate_limit_wait(response, attempt)
                 if wait is None and response.status_code < 500:
-                    raise UsageError(
-                        f"GitHub answered {problem}. The token needs write access to the pull "
-                        f"requests of {self.repository}."
-                    )
+                    advice = self._advice(response.status_code, method, url)
+                    raise Refused(response.status_code, f"GitHub answered {problem}. {advice}")
             if wait is None and method == "POST":
                 raise Uncertain(problem)
             wait = 2.0**attempt if wait is None else wait

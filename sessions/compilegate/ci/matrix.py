@@ -8,24 +8,30 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..catalog.configs import Config
+from ..catalog.pin_sets import pin_sets
 from ..catalog.project import Project
 from ..support.errors import UsageError, unknown
 from ..support.files import file_name
+from . import coverage
 
+Job = dict[str, Any]
 _LABEL = "test-config/"
 _MOST_JOBS = 256  # GitHub's limit for one matrix
+_MINUTES, _DASHBOARD_MINUTES = 240, 720
 
 
-def matrix(
-    project: Project, workflows: Sequence[str], labels: Iterable[str] = (), selected: str = ""
-) -> list[dict[str, Any]]:
+def configs_in(project: Project, workflows: Sequence[str]) -> list[Config]:
     known = {name for config in project.configs.values() for name in config.row.workflows}
     for name in workflows:
         if name not in known:
             raise unknown("workflow", name, known)
-    configs = [
-        each for each in project.configs.values() if set(each.row.workflows) & set(workflows)
-    ]
+    return [each for each in project.configs.values() if set(each.row.workflows) & set(workflows)]
+
+
+def matrix(
+    project: Project, workflows: Sequence[str], labels: Iterable[str] = (), selected: str = ""
+) -> list[Job]:
+    configs = configs_in(project, workflows)
     labelled = [each.removeprefix(_LABEL) for each in labels if each.startswith(_LABEL)]
     # One pull request starts several workflows, so a label may be meant for another of them.
     named = _narrowed(list(project.configs.values()), labelled, f"a label {_LABEL}<name>")
@@ -37,12 +43,14 @@ def matrix(
             "shard": shard,
             "num_shards": config.shards,
             "runner": _runner(project, config),
+            "timeout": config.row.timeout_minutes
+            or (_DASHBOARD_MINUTES if config.kind == "dashboard" else _MINUTES),
             "session": config.session(shard),
             "pins": pins,
             "id": config.session(shard) + (f"-{file_name(pins)}" if pins else ""),
         }
         for config in configs
-        for pins in config.row.pin_sets or ("",)
+        for pins in pin_sets(project, config) or ("",)
         for shard in range(1, config.shards + 1)
     ]
     if len(rows) > _MOST_JOBS:
@@ -57,13 +65,40 @@ def _narrowed(configs: list[Config], names: Iterable[str], where: str) -> list[C
     return [each for each in configs if not wanted or each.name.lower() in wanted]
 
 
+def runnable(
+    project: Project, rows: Sequence[Job], *, recording: bool
+) -> tuple[list[Job], list[str]]:
+    """The jobs that can run here and say something, and why each other config is left out.
+
+    For ``recording``, those are the jobs that lack a baseline row or a target.
+    """
+    kept, reasons = [], {}
+    for row in rows:
+        config = project.configs[row["config"]]
+        device, gated = config.options.device, any(run.gate for run in config.runs)
+        named = config.row.runner or _runner_variable(config) or device in project.own_runners
+        held = coverage.Coverage()
+        if recording or gated:
+            held = coverage.of_shard(project, config, row["shard"], row["pins"])
+        if not (named or device == "cpu"):
+            reasons[config.name] = f"no {device} runner is named; set RUNNER_{device.upper()}"
+        elif held.untargeted and not recording:
+            reasons[config.name] = "its gate has no target; run the `record` workflow"
+        elif not (recording and held.is_whole):
+            kept.append(row)
+    configs: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        configs.setdefault(reason, []).append(name)
+    return kept, [f"{', '.join(names)}: left out, since {why}" for why, names in configs.items()]
+
+
+def _runner_variable(config: Config) -> str:
+    return os.environ.get(f"COMPILEGATE_RUNNER_{config.options.device.upper()}", "")
+
+
 def _runner(project: Project, config: Config) -> str:
-    variable = os.environ.get(f"COMPILEGATE_RUNNER_{config.options.device.upper()}")
-    return (
-        config.row.runner
-        or variable
-        or project.runners.get(config.options.device, config.options.device)
-    )
+    device = config.options.device
+    return config.row.runner or _runner_variable(config) or project.runners.get(device, device)
 
 
 def pull_request_of(tag: str) -> int | None:

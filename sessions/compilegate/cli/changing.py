@@ -9,11 +9,12 @@ from typing import Any
 from ..catalog.flags import add_flags
 from ..catalog.project import load_project
 from ..changes import describe
-from ..changes.bisect import bisect as bisect_pin
+from ..changes.bisect import bisect_commits, bisect_pin
+from ..changes.commits import Repository
 from ..changes.compare import compare as compare_pins
-from ..changes.compare import stage_side
+from ..changes.compare import compare_code, stage_side
 from ..changes.triage import Triage, what_to_run
-from ..changes.workload import parse_workload
+from ..changes.workload import OwnCode, parse_workload
 from ..options.table import OPTIONS, Options
 from ..running.folders import scratch_folder
 from ..support.arguments import at_least
@@ -25,18 +26,23 @@ from .command import command
 def add_commands(commands: Any) -> None:
     examples: tuple[str, ...] = (
         "main HEAD -- cpu_inductor_timm-1",
+        "HEAD~4 HEAD --code -- cpu_inductor_mine",
         "old-pins new-pins -- custom --only models.py:tiny",
     )
     add = command(commands, "compare", compare, *examples).add_argument
     add("old", help="a folder of pins, or a git ref")
-    add("new", help="likewise")
+    add("new", help="the same, for the side that is judged")
+    add("--code", action="store_true", help="run each ref's own code too, not the work tree's")
     add("--markdown", type=Path, metavar="FILE", help="also write the comparison as Markdown")
 
-    example = "torch --good 2.13.0 --bad 2.14.1 -- custom --only models.py:tiny"
-    add = command(commands, "bisect", bisect, example).add_argument
-    add("pin", help="such as torch or timm")
+    examples = (
+        "torch --good 2.13.0 --bad 2.14.1 -- custom --only models.py:tiny",
+        "--good HEAD~20 -- cpu_inductor_mine",
+    )
+    add = command(commands, "bisect", bisect, *examples).add_argument
+    add("pin", nargs="?", help="such as torch or timm (default: this repository's own commits)")
     add("--good", default="", help="a release or commit that passes (default: the pin)")
-    add("--bad", default="", help="one that fails (default: the pin)")
+    add("--bad", default="", help="one that fails (default: the pin, or HEAD)")
 
     examples = (
         "cpu_inductor_timm-1 --only mobilenetv2_100",
@@ -51,26 +57,40 @@ def add_commands(commands: Any) -> None:
     add_flags(parser, OPTIONS)
 
 
-def compare(old: str, new: str, markdown: Path | None, rest: Sequence[str] = ()) -> int:
+def compare(old: str, new: str, code: bool, markdown: Path | None, rest: Sequence[str] = ()) -> int:
     """Run under two pin sets, list what changed, and name the guilty pin.
 
     After --, give a suite with bench flags, or sessions with theirs.
     """
-    workload = parse_workload(load_project(), rest, "compare")
-    comparison = compare_pins(
-        workload, stage_side(workload, "old", old), stage_side(workload, "new", new)
-    )
+    project = load_project()
+    if code:
+        comparison = compare_code(OwnCode.of(project, rest, "compare"), old, new)
+    else:
+        workload = parse_workload(project, rest, "compare")
+        sides = stage_side(workload, "old", old), stage_side(workload, "new", new)
+        are_refs = not (Path(old).is_dir() or Path(new).is_dir())
+        changed = Repository(project.root).changed_code(old, new) if are_refs else []
+        warning = (
+            f"{len(changed)} files other than pins differ between {old} and {new}, such as "
+            f"{''.join(changed[:1])}. Both sides run the work tree's code; --code runs their own."
+        )
+        if changed:
+            notice(warning)
+        comparison = compare_pins(workload, *sides)
+        comparison.notes += [warning] * bool(changed)
     if markdown:
         write_text(markdown, describe.as_markdown(comparison))
     say(describe.as_terminal(comparison))
     return int(bool(comparison.regressions))
 
 
-def bisect(pin: str, good: str, bad: str, rest: Sequence[str] = ()) -> int:
-    """Find a pin's first bad release or commit.
+def bisect(pin: str | None, good: str, bad: str, rest: Sequence[str] = ()) -> int:
+    """Find the first bad release or commit of a pin, or of this repository.
 
     After --, say what to run, as for compare. Exits 1 if several candidates remain.
     """
+    if pin is None:
+        return bisect_commits(OwnCode.of(load_project(), rest, "bisect"), good, bad)
     return bisect_pin(parse_workload(load_project(), rest, "bisect"), pin, good, bad)
 
 

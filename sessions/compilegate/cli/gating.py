@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
 from ..catalog.durations import record_durations
 from ..catalog.flags import add_flags
-from ..catalog.project import project_of
+from ..catalog.project import load_project, project_of
 from ..catalog.selection import partition
+from ..changes import record as recording
+from ..changes.branch import Branch
+from ..changes.pull_request import PullRequest, add_publishing_flags
+from ..ci.coverage import Coverage, of_config
+from ..ci.matrix import configs_in
 from ..gate.rules import Expectations
 from ..options.table import Options
 from ..running import summary
@@ -16,7 +22,7 @@ from ..running.gating import expected_of, layers_of, require_overlay
 from ..store.accept import accept as accept_results
 from ..store.check import check_files
 from ..store.results import find_results, read_results, sidecar
-from ..support.console import notice, one_line, say
+from ..support.console import notice, one_line, say, table
 from ..support.errors import UsageError
 from ..upstream.csv_files import read_outcomes
 from .command import command
@@ -49,6 +55,17 @@ def add_commands(commands: Any) -> None:
     add("--durations", action="store_true", help="record times and memory too; this moves shards")
     add("--dry-run", action="store_true", help="show the diff, and write nothing")
     add("--baselines", metavar="DIR", default="", help="write to this overlay (default: the run's)")
+
+    parser = command(commands, "record", record, "downloads/ --pr")
+    parser.add_argument("results", nargs="+", type=Path, help="results files, or folders of them")
+    add_publishing_flags(parser)
+
+    add = command(
+        commands, "coverage", coverage, "", "periodic --pins pins/torch-2.11"
+    ).add_argument
+    add("workflows", nargs="*", metavar="WORKFLOW", help="default: all of them")
+    add("--pins", metavar="DIR", default="", help="count the rows of this pin set")
+    add("--by-config", action="store_true", help="give a line to each config")
 
 
 def check(actual: list[Path], expected: Path | None, user: Options) -> int:
@@ -99,3 +116,33 @@ def accept(
         timed = [(r.suite, r.scope.backend == "inductor", each) for r in runs for each in r.models]
         say(f"recorded {record_durations(layers[-1], timed)} durations")
     return int(bool(acceptance.refused))
+
+
+def record(results: list[Path], pr: bool, remote: str, base: str | None) -> int:
+    """Put the rows and targets that the baselines lack on a branch. No failure is recorded."""
+    project = load_project()
+    branch = Branch(project.root, recording.BRANCH)
+    pull = PullRequest.prepared(branch, remote, base) if pr else None
+    recording.record(project, list(find_results(results).values()), branch, pull)
+    return 0
+
+
+def coverage(workflows: list[str], pins: str, by_config: bool) -> int:
+    """Show the share of each workflow's accuracy model-runs that have a baseline row."""
+    project = load_project()
+    known = dict.fromkeys(name for each in project.configs.values() for name in each.row.workflows)
+    totals: dict[tuple[str, str], Coverage] = {}
+    for workflow in workflows or known:
+        for config in configs_in(project, [workflow]):
+            line = workflow, config.name if by_config else config.options.device
+            counted = of_config(project, config, pins and os.path.abspath(pins))
+            totals[line] = totals.get(line, Coverage()).plus(counted)
+    rows: list[list[object]] = [
+        ["workflow", "config" if by_config else "device", "model-runs", "with a row", "share"]
+    ]
+    for line, (planned, with_row, _) in totals.items():
+        rows += [[*line, planned, with_row, f"{with_row / planned:.0%}"]] if planned else []
+    say(table(rows))
+    if untargeted := [name for each in totals.values() for name in each.untargeted]:
+        say(f"\nGates with no target: {', '.join(dict.fromkeys(untargeted))}")
+    return 0

@@ -12,7 +12,7 @@ from ..catalog.flags import Parser, split_options
 from ..support.commands import interruptible
 from ..support.console import notice
 from ..support.errors import UsageError, explain
-from . import changing, gating, reporting, running, starting
+from . import changing, gating, reference, reporting, running, starting, surveying
 
 _EXAMPLES = """\
 examples:
@@ -23,12 +23,17 @@ examples:
 exit status: 0 green or partial, 1 a regression, 2 unusable input, 130 interrupted"""
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    gc.set_threshold(100_000)  # large files are rows by the million, and none of them is garbage
+def _parser() -> Parser:
     parser = Parser(prog="compilegate", description="Guard torch.compile.", epilog=_EXAMPLES)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (starting, running, gating, reporting, changing):
+    for group in (starting, running, gating, reporting, changing, surveying, reference):
         group.add_commands(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    gc.set_threshold(100_000)  # large files are rows by the million, and none of them is garbage
+    parser = _parser()
     try:
         with interruptible():
             words, rest = _split(sys.argv[1:] if arguments is None else list(arguments))
@@ -52,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _split(words: list[str]) -> tuple[list[str], dict[str, list[str]]]:
     """For the commands that pass arguments on, set apart what follows ``--``."""
-    if "--" not in words or words[0] not in ("compare", "bisect", "submit"):
+    if "--" not in words or words[0] not in ("compare", "bisect", "submit", "history", "compat"):
         return words, {}
     cut = words.index("--")
     return words[:cut], {"rest": words[cut + 1 :]}

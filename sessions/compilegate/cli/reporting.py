@@ -8,17 +8,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..catalog.configs import find_session
 from ..catalog.flags import parse_flags
-from ..catalog.plan import pin_sets
-from ..catalog.project import load_project
+from ..catalog.pin_sets import pin_sets
+from ..catalog.project import find_root, load_project
 from ..ci import matrix as matrices
 from ..ci.github import GitHub, fitted
 from ..ci.slurm import run_on_slurm
 from ..reports import text
+from ..reports.annotations import as_annotations
+from ..reports.flakes import with_flakes
 from ..reports.merge import Shard, merge
 from ..reports.report import Report
 from ..running.folders import scratch_folder
+from ..store.history import USUAL_STORE
 from ..store.results import find_results
 from ..support.arguments import at_least
 from ..support.console import notice, say
@@ -48,18 +50,19 @@ def add_commands(commands: Any) -> None:
         metavar="A,B",
         help="keep these configs",
     )
+    add("--runnable", action="store_true", help="leave out the jobs that have no runner or target")
+    add("--missing", action="store_true", help="keep the runnable jobs that lack a row or target")
 
     add = command(
         commands, "report", report, "results/ --base main/ --html report.html"
     ).add_argument
     add("results", nargs="+", type=Path, help="results files, or folders of them")
     add("--base", nargs="+", type=Path, default=[], help="the results of the base commit")
-    add(
-        "--matrix", default="", metavar="JSON", help="what `matrix` printed: each job must be there"
-    )
+    add("--matrix", metavar="JSON", help="what `matrix` printed: each job must be there")
     for name in ("markdown", "junit", "json", "html"):
         add(f"--{name}", dest=f"{name}_file", type=Path, metavar="FILE", help=f"also write {name}")
-    add("--summary", action="store_true", help="append to GitHub's job summary")
+    add("--history", type=Path, metavar="DIR", help="the store in which to look for flaky models")
+    add("--summary", action="store_true", help="add GitHub's job summary and annotations")
     add(
         "--comment",
         type=at_least(1),
@@ -76,7 +79,14 @@ def add_commands(commands: Any) -> None:
     add("--memory", help="for each job, such as 32G")
 
 
-def matrix(workflows: list[str], label: list[str], event: Path | None, selected: str) -> int:
+def matrix(
+    workflows: list[str],
+    label: list[str],
+    event: Path | None,
+    selected: str,
+    runnable: bool,
+    missing: bool,
+) -> int:
     """Print a workflow's jobs, as the JSON of a GitHub Actions matrix."""
     payload = read_json(event) if event else {}
     if not isinstance(payload, dict):
@@ -87,21 +97,34 @@ def matrix(workflows: list[str], label: list[str], event: Path | None, selected:
     ]
     if number := matrices.pull_request_of(payload.get("ref") or ""):
         labels += GitHub().labels(number)
-    say(json.dumps({"include": matrices.matrix(load_project(), workflows, labels, selected)}))
+    project = load_project()
+    document: dict[str, Any] = {"include": matrices.matrix(project, workflows, labels, selected)}
+    if runnable or missing:
+        jobs, left_out = matrices.runnable(project, document["include"], recording=missing)
+        if left_out and selected.strip():
+            raise UsageError(f"{left_out[0]}. It was asked for by name, so nothing is planned.")
+        document = {"include": jobs, "left_out": left_out}
+    say(json.dumps(document))
     return 0
 
 
 def report(
     results: list[Path],
     base: list[Path],
-    matrix: str,
+    matrix: str | None,
+    history: Path | None,
     summary: bool,
     comment: int | None,
     **files: Path | None,
 ) -> int:
     """Merge the results of all shards into one report. A missing shard fails it."""
-    planned = _planned(matrix)
-    merged = merge(find_results(results, may_be_empty=bool(planned)), find_results(base), planned)
+    planned, left_out = _planned(matrix) if matrix is not None else ([], [])
+    runs = find_results(results, may_be_empty=bool(planned or left_out))
+    merged = merge(runs, find_results(base), planned, left_out=left_out)
+    root = find_root(Path.cwd()).resolve()
+    if history and not history.is_dir():
+        raise UsageError(f"--history {history} is not a folder. Name the store, or drop the flag.")
+    merged = with_flakes(merged, history or root / USUAL_STORE)
     writers = {
         "markdown": text.as_markdown,
         "junit": text.as_junit,
@@ -117,6 +140,9 @@ def report(
             raise UsageError("--summary needs GITHUB_STEP_SUMMARY. Outside GitHub, use --markdown.")
         with Path(os.environ["GITHUB_STEP_SUMMARY"]).open("a", encoding="utf-8") as file:
             file.write(fitted(text.as_markdown(merged), _MOST_SUMMARY_BYTES))
+        top = Path(os.environ.get("GITHUB_WORKSPACE") or root).resolve()
+        for annotation in as_annotations(merged, top, root):
+            print(annotation)  # which `say` would make harmless
     if comment:
         marker = (
             f"<!-- compilegate report: {file_name(os.environ.get('GITHUB_WORKFLOW', 'local'))} -->"
@@ -131,19 +157,24 @@ def _as_html(merged: Report) -> str:
     return page.as_html(merged)
 
 
-def _planned(matrix: str) -> list[Shard]:
+def _planned(matrix: str) -> tuple[list[Shard], list[str]]:
+    """The jobs, and what was left out."""
     try:
-        rows = json.loads(matrix)["include"] if matrix else []
-        return [
+        document = json.loads(matrix)
+        shards = [
             Shard(
                 row["config"],
                 row["shard"],
                 os.path.normpath(row["pins"]) if row.get("pins") else "",
             )
-            for row in rows
+            for row in document["include"]
         ]
-    except (ValueError, KeyError, TypeError):
-        raise UsageError("--matrix takes the JSON that `compilegate matrix` prints.") from None
+        return shards, list(map(str, document.get("left_out", ())))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UsageError(
+            "--matrix takes the JSON that `compilegate matrix` prints. If it is empty, planning "
+            "failed and no model ran: see that job's log."
+        ) from None
 
 
 def _conclude(merged: Report) -> int:
@@ -162,7 +193,7 @@ def submit(
 ) -> int:
     """Run shards as Slurm jobs, and gather one report. A lost job is a missing shard."""
     project, user = load_project(), parse_flags(rest)
-    found = (each for name in sessions for each in find_session(name, project.configs))
+    found = (each for name in sessions for each in project.sessions(name))
     shards = list({config.session(shard): (config, shard) for config, shard in found}.values())
     folder = scratch_folder(project, user, "slurm")
     asked = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
-from ..catalog.configs import find_session
 from ..catalog.flags import add_flags
+from ..catalog.pin_sets import pin_sets
 from ..catalog.plan import as_document, make_plan
 from ..catalog.project import load_project
 from ..envs import environments
@@ -14,7 +14,7 @@ from ..options.table import OPTIONS, Options
 from ..running.bench import bench as run_bench
 from ..running.conclusion import conclude
 from ..running.kernels import trimmed_store
-from ..running.workspace import prepare, refresh_locks
+from ..running.workspace import make_pin_sets, prepare, refresh_locks
 from ..support.console import notice, say
 from ..support.files import as_json
 from .command import command
@@ -54,12 +54,12 @@ def add_commands(commands: Any) -> None:
 def plan(session: str, json: bool, user: Options) -> int:
     """Show a session's models and runs, without installing anything."""
     project = load_project()
-    plans = [make_plan(project, *each, user) for each in find_session(session, project.configs)]
+    plans = [make_plan(project, *each, user) for each in project.sessions(session)]
     selection = plans[0].runs[0].selection
     for text in (*plans[0].notices, *(selection.unmatched if selection else ())):
         notice(text)
     if json:
-        say(as_json(as_document(plans, whole_config=session in project.configs)).rstrip())
+        say(as_json(as_document(plans, whole_config=session == plans[0].config.name)).rstrip())
         return 0
     for each in plans:
         for run in each.runs:
@@ -85,9 +85,17 @@ def env(suite: str, user: Options) -> int:
 
 
 def lock(suites: list[str], pins: str, upgrade: bool) -> int:
-    """Bring the locks in line with the pins."""
-    for name, each in refresh_locks(load_project(), suites, pins, upgrade=upgrade).items():
+    """Bring the locks in line with the pins, and give them hashes."""
+    project = load_project()
+    for name, each in refresh_locks(project, suites, pins, upgrade=upgrade, hashed=True).items():
         say(f"{name}: {len(each.packages)} packages")
+    for config in () if pins else project.configs.values():
+        if not suites or config.row.suite in suites:
+            make_pin_sets(project, config, all_releases=True)
+            for folder in pin_sets(project, config):
+                overlay = str(project.root / folder)
+                refresh_locks(project, [config.row.suite], overlay, upgrade=upgrade, hashed=True)
+                say(f"{config.row.suite} with {folder}: locked")
     return 0
 
 

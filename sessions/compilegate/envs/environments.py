@@ -31,7 +31,8 @@ from .installer import (
     interpreter_key,
     isolated_environ,
 )
-from .locks import Lock, Needs, lock_for
+from .lock_files import Lock
+from .locks import Needs, installable, lock_for
 from .pins import Pin, PinSet, same_release
 
 _STAMP = "ready.json"
@@ -68,7 +69,9 @@ def pinned(needs: Needs, *, strict: bool) -> Iterator[Environment]:
     """Build the env unless a whole one exists, and keep it from being pruned while in use."""
     installer = Installer(needs.pins.build)
     lock = lock_for(needs, installer, strict=strict)
-    built = sorted(pin.commit for pin in needs.pins.packages() if pin.from_source)
+    built = sorted(
+        repr((pin.commit, pin.build)) for pin in needs.pins.packages() if pin.from_source
+    )
     key = digest(lock.fingerprint(), built, needs.project, interpreter_key())
     home = cache_directory("envs") / key
     with locked(f"use-{key}", "the pruning of an env", shared=True):
@@ -127,7 +130,9 @@ def _build(home: Path, needs: Needs, lock: Lock, installer: Installer) -> dict[s
         from_source = [pin for pin in needs.pins.packages() if pin.from_source]
         built = [wheels.wheel_for(pin, needs.pins, installer).as_uri() for pin in from_source]
         project = [f"-e {needs.project.as_uri()}"] if needs.project else []
-        installer.install(python, [*lock.packages, *built, *project])
+        installer.install(
+            python, {**installable(lock, needs), **dict.fromkeys(built + project, ())}
+        )
         # Importing also writes the bytecode of just those modules that every run will need.
         modules = [pin.module for pin in _installed(needs.pins, lock)]
         inventory = _inventory(python, modules, isolated_environ())
@@ -178,7 +183,7 @@ def _verify(pin: Pin, inventory: Mapping[str, Any]) -> str:
         return f"{pin.version}, checked by version only"
     if recorded != pin.commit:
         raise UsageError(
-            f"{pin.name}.txt pins commit {pin.commit}, but {pin.package} {pin.version} was built "
+            f"{pin.file} pins commit {pin.commit}, but {pin.package} {pin.version} was built "
             f"from {recorded}. Correct the commit or the release."
         )
     return f"{pin.version}, commit {pin.commit} verified"

@@ -15,7 +15,8 @@ from ..support.errors import UsageError
 from ..support.files import digest, read_text
 from .environments import Environment
 from .installer import Installer
-from .locks import Lock, Needs, checked_requirement, lock_for, package_name
+from .lock_files import Lock, checked_requirement, package_name
+from .locks import Needs, installable, lock_for
 
 
 def declared_in(model_folder: Path) -> tuple[str, ...]:
@@ -71,6 +72,6 @@ def install_extras(
             with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
                 target = Path(scratch, "packages")
                 target.mkdir()
-                installer.install(env.python, lock.packages, target=target)
+                installer.install(env.python, installable(lock, extra), target=target)
                 target.rename(folder)
     return folder

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..support import commands
@@ -48,13 +49,51 @@ def state_of(folder: Path) -> tuple[str, bool]:
     return commit, bool(edited or added)
 
 
-def remote_head(url: str, ref: str = "HEAD") -> str:
-    """The commit that a remote ref points to. Also the quick test of whether a remote answers."""
+def require_reachable(url: str) -> None:
+    """Asks for refs that no one has. ``ls-remote`` would download every pull request's."""
+    with _empty_repository() as folder:
+        try:
+            nothing = "refs/compilegate/*:refs/compilegate/*"
+            git("fetch", "--no-tags", "--", url, nothing, cwd=folder, timeout=_REACH_SECONDS)
+        except commands.CommandFailed as error:
+            raise Unreachable(f"cannot reach {url}: {error.output.partition(chr(10))[0]}") from None
+
+
+def remote_head(url: str, ref: str) -> str:
+    """The commit of a remote's branch or tag, or of its ``HEAD``; empty if there is none."""
+    require_reachable(url)
+    kinds = () if ref == "HEAD" or ref.startswith("refs/") else ("--heads", "--tags")
+    lines = git("ls-remote", *kinds, "--", url, ref, f"{ref}^{{}}").splitlines()
+    found = {name: commit for commit, _, name in (line.partition("\t") for line in lines)}
+    names = (f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}^{{}}", ref)
+    return next((found[name] for name in names if name in found), "")
+
+
+def files_at(pin: Pin, paths: Iterable[str]) -> dict[str, str]:
+    """The texts of those of the files that the pin's commit has. No other is downloaded."""
+    with _empty_repository() as folder:
+        _fetch_commit(pin, folder, "--filter=blob:none")
+        present = git("ls-tree", "--name-only", pin.commit, "--", *paths, cwd=folder).splitlines()
+        return {path: git("show", f"{pin.commit}:{path}", cwd=folder) for path in present}
+
+
+@contextmanager
+def _empty_repository() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as folder:
+        git("init", "--quiet", "--bare", folder)
+        yield Path(folder)
+
+
+def _fetch_commit(pin: Pin, repository: Path, *flags: str) -> None:
+    require_reachable(pin.remote)
+    git("remote", "add", "--", "origin", pin.remote, cwd=repository)
     try:
-        lines = git("ls-remote", "--", url, ref, f"{ref}^{{}}", timeout=_REACH_SECONDS).split("\n")
+        git("fetch", "--quiet", "--depth=1", *flags, "origin", pin.commit, cwd=repository)
     except commands.CommandFailed as error:
-        raise Unreachable(f"cannot reach {url}: {error.output.splitlines()[0]}") from None
-    return lines[-1].partition("\t")[0]
+        raise UsageError(
+            f"cannot fetch commit {pin.commit} of {pin.remote}. "
+            f"Check that the commit in {pin.file} exists there.\n{error.output}"
+        ) from None
 
 
 def checkout(pin: Pin) -> Path:
@@ -80,17 +119,9 @@ def _intact(tree: Path, commit: str) -> bool:
 
 
 def fetch(pin: Pin, tree: Path, *, submodules: bool) -> None:
-    remote_head(pin.remote)
     notice(f"fetching {pin.name} at {pin.label}")
     git("init", "--quiet", tree)
-    git("remote", "add", "--", "origin", pin.remote, cwd=tree)
-    try:
-        git("fetch", "--quiet", "--depth=1", "origin", pin.commit, cwd=tree)
-    except commands.CommandFailed as error:
-        raise UsageError(
-            f"cannot fetch commit {pin.commit} of {pin.remote}. "
-            f"Check that the commit in {pin.name}.txt exists there.\n{error.output}"
-        ) from None
+    _fetch_commit(pin, tree)
     git("checkout", "--quiet", "--detach", pin.commit, cwd=tree)
     if submodules:
         # A local repository may have local submodules; a remote one must not reach into this disk.

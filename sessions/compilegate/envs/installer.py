@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import os
 import re
@@ -24,11 +23,14 @@ from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import unknown
 from ..support.files import digest, write_text
-from ..support.secrets import without_url_paths
+from ..support.secrets import redact, without_url_paths
+from . import indexes
+from .builds import Build
 
 OLDEST_PYTHON = "3.11"
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV")
-_UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+# Each requirement, with the hashes that its files may have. One with none is not checked.
+Hashed = Mapping[str, Sequence[str]]
 
 
 def isolated_environ() -> dict[str, str]:
@@ -59,24 +61,41 @@ def _run(command: Sequence[str | Path], env: Mapping[str, str]) -> str:
         raise commands.CommandFailed("the installer", without_url_paths(error.output)) from None
 
 
-def _reported(entry: Mapping[str, Any]) -> str:
+def split_hashes(text: str) -> dict[str, tuple[str, ...]]:
+    """The lines of a requirements file other than comments, each apart from its hashes."""
+    lines = (line.strip() for line in re.sub(r"\\[^\S\n]*\n", " ", text).split("\n"))
+    parts = (re.split(r"\s+--hash[= ]\s*", line) for line in lines if line[:1] not in ("", "#"))
+    return {requirement: tuple(hashes) for requirement, *hashes in parts}
+
+
+def join_hashes(requirement: str, hashes: Iterable[str]) -> str:
+    return " \\\n    --hash=".join([requirement, *hashes])
+
+
+def _reported(entry: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
     """One line of a lock, from pip's report. What was named by URL is not on the index."""
     name, origin = canonicalize_name(entry["metadata"]["name"]), entry["download_info"]
+    hashes = tuple(map(":".join, origin.get("archive_info", {}).get("hashes", {}).items()))
     if not entry.get("is_direct"):
-        return f"{name}=={entry['metadata']['version']}"
+        return f"{name}=={entry['metadata']['version']}", hashes
     vcs = origin.get("vcs_info")
     url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
     folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-    return f"{name} @ {url}{folder}"
+    return f"{name} @ {url}{folder}", hashes
 
 
 class Installer:
-    def __init__(self, torch_build: str = "") -> None:
-        self._torch_build = torch_build
+    def __init__(self, build: Build = Build()) -> None:
+        self._build = build
 
     def resolve(
-        self, requirements: Sequence[str], preferred: Sequence[str], overrides: Sequence[str] = ()
-    ) -> list[str]:
+        self,
+        requirements: Sequence[str],
+        preferred: Sequence[str],
+        overrides: Sequence[str] = (),
+        *,
+        hashes: bool = False,
+    ) -> Hashed:
         """Pin everything that the requirements need, keeping preferred versions that still fit.
 
         An override replaces whatever other packages ask of the same name. pip has no such thing.
@@ -88,77 +107,96 @@ class Installer:
                 return self._resolve_with_pip(source)
             result.write_text("\n".join(preferred))
             options = ["--universal", "--python-version", OLDEST_PYTHON, "--no-sources"]
+            options += ["--generate-hashes"] * hashes
             if overrides:
                 Path(folder, "overrides.txt").write_text("\n".join(overrides))
                 options += ["--overrides", str(Path(folder, "overrides.txt"))]
             layout = ["--no-header", "--no-annotate", "--output-file", str(result)]
             self._run_uv("compile", "--python", sys.executable, *options, *layout, source)
-            lines = result.read_text().splitlines()
-        return [line for line in lines if re.match(r"[\w.-]+(==| @ )", line)]
+            lines = split_hashes(result.read_text())
+        return {line: lines[line] for line in lines if re.match(r"[\w.-]+(==| @ )", line)}
 
     def install(
         self,
         python: Path,
-        requirements: Sequence[str],
+        requirements: Iterable[str] | Hashed,
         *,
         deps: bool = False,
         target: Path | None = None,
     ) -> None:
-        if not requirements:
-            return
+        hashes = requirements if isinstance(requirements, Mapping) else {}
+        arguments = [] if deps else ["--no-deps"]
+        arguments += ["--target", str(target)] if target else []
+        for checked in (True, False):  # pip wants hashes for all of a file's lines, or for none
+            lines = [line for line in requirements if bool(hashes.get(line)) is checked]
+            if lines:
+                listing = "\n".join(join_hashes(line, hashes.get(line, ())) for line in lines)
+                self._install(python, listing, [*arguments, *["--require-hashes"] * checked])
+
+    def _install(self, python: Path, listing: str, arguments: Sequence[str | Path]) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            listing = Path(folder, "requirements.txt")
-            listing.write_text("\n".join(requirements))
-            arguments = ["--requirement", str(listing), *([] if deps else ["--no-deps"])]
-            arguments += ["--target", str(target)] if target else []
-            if self._uv:
-                # uv keeps what it built from a folder until that folder's pyproject.toml changes.
-                arguments += [f"--reinstall-package={name}" for name in local_sources(requirements)]
-                self._run_uv("install", "--python", python, "--no-sources", *arguments)
-            else:
-                self._run_pip("--python", python, "install", "--quiet", *arguments)
+            (file := Path(folder, "requirements.txt")).write_text(listing)
+            if not self._uv:
+                self._run_pip("--python", python, "install", "--quiet", "-r", file, *arguments)
+                return
+            # uv keeps what it built from a folder until that folder's pyproject.toml changes.
+            fresh = [f"--reinstall-package={name}" for name in local_sources(split_hashes(listing))]
+            self._run_uv(
+                "install", "--python", python, "--no-sources", "-r", file, *arguments, *fresh
+            )
 
-    def build_wheel(self, python: Path, source: Path, folder: Path) -> None:
-        """Build with what ``python`` has installed, so that extensions link to its torch."""
-        options = [
-            "--no-build-isolation",
-            "--no-deps",
-            "--no-cache-dir",
-            "--wheel-dir",
-            str(folder),
-        ]
-        self._run_pip("--python", python, "wheel", *options, source)
+    def build_wheel(
+        self, python: Path, source: Path, folder: Path, variables: Mapping[str, str], log: Path
+    ) -> None:
+        """Build with what ``python`` has installed: its torch, and its cmake and other tools."""
+        options = ["--verbose", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
+        command = [str(self._tools), "-m", "pip", "--python", str(python), "wheel", *options]
+        path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
+        env = {**variables, **isolated_environ(), "PATH": path}
+        log.unlink(missing_ok=True)
+        code = commands.logged([*command, "--wheel-dir", folder, source], log, env=env)
+        write_text(log, output := redact(log.read_text(errors="replace")))
+        if code:
+            errors = re.findall(r"^.*(?:\berror\b|Error)[: ].*$", output, re.MULTILINE)
+            shown = [line.strip()[:300] for line in errors[:10] or output.splitlines()[-10:]]
+            raise commands.CommandFailed("the build", "\n".join([*shown, f"The log is {log}"]))
 
-    def releases(self, package: str) -> list[str]:
-        """What the user's index offers for this interpreter."""
-        listing = self._run_pip("index", "versions", package)
+    def releases(self, package: str, *, previews: bool = False) -> list[str]:
+        """What the indexes that we install from offer for this interpreter."""
+        listing = self._run_pip("index", "versions", package, *["--pre"] * previews)
         found = re.search(r"^Available versions: (.*)$", listing, re.MULTILINE)
         return found[1].split(", ") if found else []
 
-    def _resolve_with_pip(self, source: Path) -> list[str]:
+    def _resolve_with_pip(self, source: Path) -> Hashed:
         notice("pip resolves for this platform and interpreter only; uv would cover all")
         options = ["--dry-run", "--ignore-installed", "--quiet", "--report", "-"]
         report = json.loads(self._run_pip("install", *options, "--requirement", source))
-        return sorted(
-            _reported(each)
-            for each in report["install"]
-            if not each["download_info"].get("dir_info", {}).get("editable")
+        return dict(
+            sorted(
+                _reported(each)
+                for each in report["install"]
+                if not each["download_info"].get("dir_info", {}).get("editable")
+            )
         )
 
     def _run_pip(self, *arguments: str | Path) -> str:
-        return _run([self._tools, "-m", "pip", *arguments], isolated_environ())
+        env = indexes.environ_for_pip(self._pip_settings, isolated_environ())
+        own = ["--extra-index-url", self._build.index] if self._build.index else []
+        return _run([self._tools, "-m", "pip", *arguments, *own], env)
 
     def _run_uv(self, *arguments: str | Path) -> None:
-        command = [self._uv, "pip", *arguments, "--quiet"]
-        env = {**self._pip_settings_for_uv, **isolated_environ()}
+        command, build = [self._uv, "pip", *arguments, "--quiet"], self._build
+        if build.index:
+            command += ["--index", build.index, "--index-strategy", "unsafe-best-match"]
+        env = {**indexes.variables_for_uv(self._pip_settings), **isolated_environ()}
         try:
             _run(command, env)
         except commands.CommandFailed as error:
-            if not self._torch_build:
+            if not build.flavour or build.index or build.nightly:
                 raise
             # The user's index comes first; only if it lacks the build is PyTorch's own asked.
             try:
-                _run([*command, "--torch-backend", self._torch_build], env)
+                _run([*command, "--torch-backend", build.flavour], env)
             except commands.CommandFailed as second:
                 raise commands.CommandFailed("uv", f"{error.output}\n{second.output}") from None
 
@@ -181,24 +219,6 @@ class Installer:
         return find_uv_bin() if choice == "uv" else ""
 
     @cached_property
-    def _pip_settings_for_uv(self) -> dict[str, str]:
-        """uv ignores pip's configuration, which is where most users keep their index."""
-        settings = {}
-        rows = [line.partition("=") for line in self._run_pip("config", "list").splitlines()]
-        for section in ("global", "install", ":env:"):
-            for key, _, value in rows:
-                if key.startswith(f"{section}."):
-                    settings[key.partition(".")[2]] = " ".join(ast.literal_eval(value).split())
-        env = {
-            "UV_FIND_LINKS": settings.get("find-links", "").replace(" ", ","),
-            "UV_INSECURE_HOST": settings.get("trusted-host", ""),
-            "SSL_CERT_FILE": settings.get("cert", ""),
-        }
-        if not any(name in os.environ for name in _UV_INDEX_VARIABLES):
-            env["UV_INDEX_URL"] = settings.get("index-url", "")
-            env["UV_EXTRA_INDEX_URL"] = settings.get("extra-index-url", "")
-            # pip takes the best version from all its indexes, and its users rely on that.
-            env["UV_INDEX_STRATEGY"] = "unsafe-best-match" if env["UV_EXTRA_INDEX_URL"] else ""
-        if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
-            env["UV_OFFLINE"] = "1"
-        return {name: value for name, value in env.items() if value}
+    def _pip_settings(self) -> dict[str, str]:
+        command = [str(self._tools), "-m", "pip", "config", "list"]
+        return indexes.pip_settings(_run(command, isolated_environ()))

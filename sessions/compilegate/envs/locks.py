@@ -1,26 +1,27 @@
-"""Lock files: every package of an env at an exact version, under the inputs that led to them."""
+"""Finding the lock that matches what an env needs, or making it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from ..support import commands
 from ..support.console import notice
-from ..support.errors import UsageError, require_version, unknown
-from ..support.files import digest, file_name, folder_digest, read_text, shown, write_text
+from ..support.errors import UsageError, unknown
+from ..support.files import digest, file_name, read_text, shown, write_text
 from ..support.secrets import redact
 from ..support.tables import read_toml
 from . import wheels
-from .installer import Installer, local_sources
+from .installer import Hashed, Installer, local_sources
+from .lock_files import Lock, checked_requirement, package_name, read_lock, without_password
 from .pins import PinSet, same_release
 
-FORMAT = 1
 # numpy seeds some models, older Inductors import setuptools, and translation validation needs z3.
 _RUNNER_NEEDS = ("numpy", "setuptools", "z3-solver")
 
@@ -36,97 +37,65 @@ class Needs:
     base: Lock | None = None
 
 
-@dataclass(frozen=True)
-class Lock:
-    inputs: tuple[str, ...]
-    packages: tuple[str, ...]
+def lock_for(
+    needs: Needs, installer: Installer, *, strict: bool, upgrade: bool = False, hashed: bool = False
+) -> Lock:
+    """The committed lock that matches the pins, or else a refreshed one in the topmost layer.
 
-    def text(self) -> str:
-        head = [f"# compilegate lock, format {FORMAT}. Refresh it with `compilegate lock`."]
-        return "\n".join([*head, *(f"# input: {each}" for each in self.inputs), *self.packages, ""])
-
-    def fingerprint(self) -> list[str]:
-        """The packages, and the state of local wheels and folders: an edit changes no name."""
-        states = [
-            folder_digest(path)
-            if path.is_dir()
-            else f"{path.stat().st_size} {path.stat().st_mtime_ns}"
-            for path in local_sources(self.packages).values()
-            if path.exists()
-        ]
-        return [*self.packages, *states]
-
-    def versions(self) -> dict[str, str]:
-        """The packages that this platform and interpreter get."""
-        return {
-            canonicalize_name(each.name): str(each.specifier).removeprefix("==")
-            for each in map(Requirement, self.packages)
-            if each.marker is None or each.marker.evaluate()
-        }
-
-
-def package_name(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
-
-
-def checked_requirement(text: str, where: str) -> str:
-    try:
-        return str(Requirement(text))
-    except InvalidRequirement:
-        raise UsageError(
-            f"{where}: {text[:80]!r} is no requirement. Write name==version."
-        ) from None
-
-
-def read_lock(path: Path) -> Lock:
-    lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-    head = re.match(r"# compilegate lock, format (\d+)", lines[0] if lines else "")
-    if head:
-        require_version(int(head[1]), FORMAT, shown(path))
-    inputs = [line.removeprefix("# input: ") for line in lines if line.startswith("# input: ")]
-    packages = [line for line in lines if not line.startswith("#")]
-    for line in packages:
-        checked_requirement(line, f"{shown(path)} (remove it to have it made again)")
-    return Lock(tuple(inputs), tuple(packages))
-
-
-def lock_for(needs: Needs, installer: Installer, *, strict: bool, upgrade: bool = False) -> Lock:
-    """The committed lock that matches the pins, or else a refreshed one in the topmost layer."""
+    With ``hashed``, a lock without hashes gets them, and keeps its versions.
+    """
     paths = [
         layer / "locks" / f"{file_name(needs.name)}.txt" for layer in reversed(needs.pins.layers)
     ]
     existing = [read_lock(path) for path in paths if path.exists() and not upgrade]
     inputs = _inputs(needs)
+
+    def flaw(lock: Lock) -> str:
+        if lock.inputs != inputs:
+            return "no longer matches the pins"
+        return _gap(lock, needs) or ("has no hashes" if hashed and lock.unhashed() else "")
+
     for lock in existing:
-        if lock.inputs == inputs and (needs.base or _holds_the_pins(lock, needs.pins)):
+        if not flaw(lock):
             return lock
     # Another suite may have the same inputs, or at least versions worth starting from.
-    others = [read_lock(path) for each in paths for path in sorted(each.parent.glob("*.txt"))]
-    others = [] if upgrade or existing or needs.base else others
-    others.sort(key=lambda lock: len(set(lock.inputs) ^ set(inputs)))
-    if others and others[0].inputs == inputs and _holds_the_pins(others[0], needs.pins):
+    others = (path for each in paths for path in sorted(each.parent.glob("*.txt")))
+    nearest = [] if upgrade or existing or needs.base else list(map(read_lock, others))
+    nearest.sort(key=lambda lock: len(set(lock.inputs) ^ set(inputs)))
+    if nearest and not flaw(nearest[0]):
         if not strict:
-            write_text(paths[0], others[0].text())
-        return others[0]
-    state = "no longer matches the pins" if paths[0].exists() else "does not exist"
+            write_text(paths[0], nearest[0].text())
+        return nearest[0]
+    state = flaw(existing[0]) if existing and paths[0].exists() else "does not exist"
     if strict:
         raise UsageError(
             f"the lock {shown(paths[0])} {state}. Run `compilegate lock` and commit the result, "
             "or pass --no-strict to refresh it now."
         )
     notice(f"refreshing the lock {shown(paths[0])}" + ("" if upgrade else f", which {state}"))
-    preferred = next((each.packages for each in (*existing, *others)), ())
-    lock = Lock(inputs, tuple(_resolve(needs, installer, preferred)))
+    before = next((each.packages for each in (*existing, *nearest)), {})
+    lock = Lock(
+        inputs, _resolve(needs, installer, before, existing[0].packages if existing else {})
+    )
     write_text(paths[0], lock.text())
     return lock
+
+
+def installable(lock: Lock, needs: Needs) -> Hashed:
+    if unchecked := lock.unhashed():
+        notice(
+            f"the lock of {needs.name} has no hashes for {len(unchecked)} packages, so their files "
+            "are not checked. `compilegate lock` adds them."
+        )
+    return lock.with_passwords([*_requested(needs), *_project_requirements(needs.project)])
 
 
 def _requested(needs: Needs) -> list[str]:
     pins = needs.pins
     released = [pin for pin in pins.packages() if pin.version]
-    extras = [
-        checked_requirement(each, f"requirements of {needs.name}") for each in needs.requirements
-    ]
+    companions = (each for pin in pins.packages() for each in pin.companions or ())
+    where = f"requirements of {needs.name}"
+    extras = [checked_requirement(each, where) for each in (*needs.requirements, *companions)]
     return [
         *(wheels.release_requirement(pin, pins.build) for pin in released),
         *extras,
@@ -139,7 +108,7 @@ def _inputs(needs: Needs) -> tuple[str, ...]:
         f"{pin.package} built from {pin.commit}" for pin in needs.pins.packages() if pin.from_source
     ]
     project = [f"project {_project_digest(needs.project)}"] if needs.project else []
-    base = [f"base {digest(needs.base.packages)}"] if needs.base else []
+    base = [f"base {digest(list(needs.base.packages))}"] if needs.base else []
     return tuple(sorted(map(_public, {*_requested(needs), *built, *project, *base})))
 
 
@@ -163,48 +132,82 @@ def _project_digest(folder: Path) -> str:
     return digest([read_text(path) for path in files if path.exists()])
 
 
-def _holds_the_pins(lock: Lock, pins: PinSet) -> bool:
-    locked = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", "\n".join(lock.packages), re.MULTILINE))
-    released = (
-        pin for pin in pins.packages() if pin.version and (pin.package in locked or not pin.marker)
-    )
-    return all(same_release(pin.version, locked.get(pin.package, "")) for pin in released)
+def _project_requirements(folder: Path | None) -> list[str]:
+    pyproject = folder and folder / "pyproject.toml"
+    declared = read_toml(pyproject).get("project", {}) if pyproject and pyproject.exists() else {}
+    return [checked_requirement(each, str(pyproject)) for each in declared.get("dependencies", [])]
 
 
-def _resolve(needs: Needs, installer: Installer, preferred: Sequence[str]) -> Iterable[str]:
+def _gap(lock: Lock, needs: Needs) -> str:
+    """What a lock lacks although its inputs are right, as after a bad merge."""
+    for line in map(Requirement, lock.packages):
+        if not (line.url or re.fullmatch(r"===?[^,*]+", str(line.specifier))):
+            return f"gives no exact version of {line.name}"
+    held = {**(needs.base.versions() if needs.base else {}), **lock.versions()}
+    built = {pin.package for pin in needs.pins.packages() if pin.from_source}
+    for wanted in map(Requirement, [*_requested(needs), *_project_requirements(needs.project)]):
+        name = canonicalize_name(wanted.name)
+        if name in built or (wanted.marker and not wanted.marker.evaluate()):
+            continue
+        if name not in held or (held[name] and not wanted.specifier.contains(held[name], True)):
+            return f"lacks {wanted.name}{wanted.specifier}"
+    return ""
+
+
+def _resolve(needs: Needs, installer: Installer, preferred: Iterable[str], known: Hashed) -> Hashed:
+    """A package that stays keeps its ``known`` hashes: a swapped file must not be locked in."""
     pins = needs.pins
-    built = [pin for pin in pins.packages() if pin.from_source]
-    fixed = needs.base.packages if needs.base else ()
+    built = {
+        pin.package: wheels.wheel_for(pin, pins, installer)
+        for pin in pins.packages()
+        if pin.from_source
+    }
+    fixed = list(needs.base.with_passwords(_requested(needs))) if needs.base else []
     requirements = [*_requested(needs), *fixed]
-    for pin in built:
-        requirements += wheels.dependencies(wheels.wheel_for(pin, pins, installer), pins)
+    requirements += [each for wheel in built.values() for each in wheels.dependencies(wheel, pins)]
     if needs.project:
         requirements.append(f"-e {needs.project.as_uri()}")
-    # The resolver is shown the built wheels in place of whatever release others ask for.
-    overrides = [
-        f"{pin.package} @ {wheels.wheel_for(pin, pins, installer).as_uri()}" for pin in built
-    ]
-    if built:
+    # The resolver is shown our own wheels in place of whatever release others ask for.
+    overrides = [f"{package} @ {wheel.as_uri()}" for package, wheel in built.items()]
+    if built or any(pin.wheel for pin in pins.packages()):
         overrides += [
             wheels.release_requirement(pin, pins.build) for pin in pins.packages() if pin.version
         ]
+    exact = [line for line in preferred if re.match(r"[\w.-]+==[\w.+!]+( ;|$)", line)]
     try:
-        resolved = installer.resolve(requirements, preferred, overrides)
+        resolved = installer.resolve(requirements, exact, overrides, hashes=True)
     except commands.CommandFailed as error:
         _blame_a_version(pins, installer)
         raise UsageError(
             f"the pins of {needs.name} cannot be installed together. Move tied pins together "
             f"(torch, vision and triton), and check your package index.\n{error.output}"
         ) from None
-    present = {pin.package for pin in built} | set(map(package_name, fixed))
-    return [each for each in resolved if package_name(each) not in present]
+    present = {*built, *map(package_name, fixed)}
+    local = set(map(package_name, local_sources(resolved)))
+    kept = {line.partition(" ;")[0]: hashes for line, hashes in known.items()}
+    return {
+        without_password(line): ()
+        if package_name(line) in local
+        else kept.get(line.partition(" ;")[0]) or hashes
+        for line, hashes in resolved.items()
+        if package_name(line) not in present
+    }
 
 
 def _blame_a_version(pins: PinSet, installer: Installer) -> None:
-    for pin in (pin for pin in pins.packages() if pin.version):
+    """Only where we see every index that the resolver saw, and none has the release."""
+    if pins.build.flavour and not (pins.build.index or pins.build.nightly):
+        return
+    for pin in (pin for pin in pins.packages() if pin.version and not pin.wheel):
         try:
-            releases = installer.releases(pin.package)
+            releases = installer.releases(pin.package, previews=True)
         except commands.CommandFailed:
             return
-        if not any(same_release(pin.version, each) for each in releases):
-            raise unknown(f"{pin.package} release", pin.version, releases, f"{pin.name}.txt")
+        if any(same_release(pin.version, each) for each in releases):
+            continue
+        if Version(pin.version).is_devrelease and not pins.build.index:
+            raise UsageError(
+                f"{pin.file}: your index has no {pin.package} {pin.version}. For a nightly, write "
+                "the address of PyTorch's nightly index in build.txt."
+            )
+        raise unknown(f"{pin.package} release", pin.version, releases, pin.file)

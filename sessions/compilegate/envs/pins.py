@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
+from urllib.parse import unquote, urlsplit
 
 from packaging.markers import InvalidMarker, Marker
-from packaging.utils import canonicalize_name
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from ..support.errors import UsageError, unknown
 from ..support.files import read_text, shown
-from ..support.tables import Positive, Table, read_row, read_toml
+from ..support.tables import Positive, Table, described, read_row, read_toml
+from .builds import BUILD_FILE, Build, parse_build
 
 _COMMIT = re.compile(r"[0-9a-fA-F]{40}")
 _RELEASE = re.compile(r"(?:(?P<name>[A-Za-z0-9][\w.-]*)==)?(?P<version>[vV]?\d[\w.+!]*)", re.ASCII)
@@ -23,7 +26,8 @@ _GIT_URL = re.compile(
     r"@(?P<commit>[0-9a-fA-F]{40})(?:#subdirectory=(?P<subdirectory>\w[\w/-]*))?",
     re.ASCII,
 )
-BUILD_FILE = "build.txt"
+_WHEEL = re.compile(r"^\s*(?:[\w.-]+\s*@\s*)?([^#\n]+\.whl)\s*(?:#.*)?$", re.MULTILINE)
+_WITH_COMPANIONS = "-requirements"
 
 
 @dataclass(frozen=True)
@@ -33,35 +37,54 @@ class _PinsFile:
 
 
 @dataclass(frozen=True)
-class PinRow:
-    """The keys of a row of the pin table. docs/pins.md describes them."""
-
-    package: str = ""
-    module: str = ""
-    repository: str = ""
-    subdirectory: str = ""
-    checkout: bool = False
-    follows_torch: bool = False
-    every_suite: bool = False
-    marker: str = ""
+class Edit:
+    file: str = described(MISSING, "The file, from the repository's root.")
+    old: str = described(MISSING, "The text to replace. A commit that lacks it is left alone.")
+    new: str = described(MISSING, "What takes its place.")
 
 
 @dataclass(frozen=True)
-class Pin:
+class Recipe:
+    """How to build a commit, where its own build files do not say enough."""
+
+    requirements: tuple[str, ...] = described((), "Packages to add to the build's environment.")
+    env: Table = described({}, "Variables for the build. Your own environment wins over them.")
+    folders: tuple[str, ...] = described((), "Where to look for `setup.py`, in this order.")
+    edits: tuple[Edit, ...] = described((), "Changes to the source, made before the build.")
+    needs_torch: bool = described(True, "Whether the pinned torch is installed for the build.")
+
+
+@dataclass(frozen=True)
+class PinRow:
+    package: str = described("", "The name on the package index. By default, the pin's name.")
+    module: str = described("", "The name to import. By default, the package's name.")
+    repository: str = described("", "The git repository that holds its commits.")
+    subdirectory: str = described("", "The folder of the repository that holds the package.")
+    checkout: bool = described(False, "It is checked out and never installed, as TorchBench is.")
+    follows_torch: bool = described(False, "It is built for one torch, and moves with it.")
+    every_suite: bool = described(False, "Every suite gets it, whether or not it names it.")
+    marker: str = described("", "An environment marker that limits where it is installed.")
+    not_with: tuple[str, ...] = described(
+        (), "The builds of torch that bring their own: `xpu`, `rocm`, `cpu`, `cu` or `nightly`."
+    )
+    torch_pins_it_in: str = described("", "The file in torch's repository that holds its commit.")
+    build: Recipe | None = described(None, "How to build it from a commit.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pin(PinRow):
     """A row of the pin table, together with what its file says."""
 
     name: str
-    package: str = ""
-    module: str = ""
-    repository: str = ""
-    subdirectory: str = ""
-    checkout: bool = False
-    follows_torch: bool = False
-    every_suite: bool = False
-    marker: str = ""
     version: str = ""
     commit: str = ""
     url: str = ""
+    wheel: Path | None = None
+    companions: tuple[str, ...] | None = None  # the other lines of a pip requirements file
+
+    @property
+    def file(self) -> str:
+        return f"{self.name}{'' if self.companions is None else _WITH_COMPANIONS}.txt"
 
     @property
     def from_source(self) -> bool:
@@ -76,27 +99,30 @@ class Pin:
         return self.version or self.commit[:12]
 
     def at(self, *, version: str = "", commit: str = "") -> Pin:
-        return replace(self, version=version, commit=commit, url=self.url if not version else "")
+        url = "" if version else self.url
+        return replace(self, version=version, commit=commit, url=url, wheel=None)
 
     def text(self) -> str:
         """The contents of a file that gives this pin."""
         folder = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
         commit = f"git+{self.url}@{self.commit}{folder}" if self.url else self.commit
         release = f"{self.package}=={self.version}" if self.version else ""
-        return "".join(f"{line}\n" for line in (commit, release) if line)
+        lines = (commit, self.wheel or release, *(self.companions or ()))
+        return "".join(f"{line}\n" for line in lines if line)
 
 
 @dataclass(frozen=True)
 class PinSet:
     pins: Mapping[str, Pin]
     layers: tuple[Path, ...]
-    build: str = ""
+    build: Build = Build()
 
     def __getitem__(self, name: str) -> Pin:
         return self.pins[name]
 
     def packages(self) -> list[Pin]:
-        return [pin for pin in self.pins.values() if not pin.checkout]
+        pins, kinds = self.pins.values(), self.build.kinds
+        return [pin for pin in pins if not pin.checkout and kinds.isdisjoint(pin.not_with)]
 
 
 def pin_table(rows: Mapping[str, object], layers: Sequence[Path]) -> dict[str, Pin]:
@@ -117,9 +143,8 @@ def _pin(name: str, row: PinRow) -> Pin:
     except InvalidMarker:
         raise UsageError(f"pin {name}: `marker` must be like sys_platform == 'linux'.") from None
     module = row.module or package.replace("-", "_")
-    return Pin(
-        name, **vars(replace(row, package=canonicalize_name(package), module=module, marker=marker))
-    )
+    row = replace(row, package=canonicalize_name(package), module=module, marker=marker)
+    return Pin(name=name, **vars(row))
 
 
 def load_pins(
@@ -131,12 +156,7 @@ def load_pins(
 ) -> PinSet:
     """Read the named pins, each from the last layer that has its file."""
     table = pin_table(rows, layers)
-    files: dict[str, Path] = {}
-    for path in (path for layer in layers for path in sorted(layer.glob("*.[tT][xX][tT]"))):
-        stem = path.stem.lower()
-        if stem not in (*table, Path(BUILD_FILE).stem) and not stem.startswith("."):
-            raise unknown("pin", path.stem, table, shown(path))
-        files[stem] = path
+    files = {name: path for layer in layers for name, path in _files(layer, table).items()}
     pins = {}
     for name in (*names, *(name for name, pin in table.items() if pin.every_suite)):
         if name not in table:
@@ -145,24 +165,69 @@ def load_pins(
             continue
         if name not in files:
             raise UsageError(f"pin {name} has no file. Write {shown(layers[-1] / name)}.txt.")
-        pins[name] = parse_pin(table[name], read_text(files[name], 64_000), shown(files[name]))
-    build = files.get(Path(BUILD_FILE).stem)
-    return PinSet(MappingProxyType(pins), tuple(layers), _parse_build(build) if build else "")
+        pins[name] = _read_pin(table[name], files[name])
+    build = Build()
+    if path := files.get(Path(BUILD_FILE).stem):
+        build = parse_build(" ".join(_words(read_text(path, 64_000))), shown(path))
+    return PinSet(MappingProxyType(pins), tuple(layers), build)
+
+
+def _files(layer: Path, table: Mapping[str, Pin]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in sorted(layer.glob("[!.]*.[tT][xX][tT]")):
+        stem = path.stem.lower()
+        name = stem if stem in table else stem.removesuffix(_WITH_COMPANIONS)
+        if name not in (*table, Path(BUILD_FILE).stem):
+            raise unknown("pin", path.stem, table, shown(path))
+        if files.setdefault(name, path) != path:
+            raise UsageError(f"{shown(files[name])} and {path.name} both pin {name}. Keep one.")
+    return files
+
+
+def _read_pin(blank: Pin, path: Path) -> Pin:
+    text, where = read_text(path, 64_000), shown(path)
+    if path.stem.lower() != blank.name:
+        text, companions = _apart_from_companions(text, blank.package)
+        blank = replace(blank, companions=companions)
+    if found := _WHEEL.search(text):
+        named = found[1].strip()
+        named = unquote(urlsplit(named).path) if named.startswith("file:") else named
+        wheel = (path.parent / Path(named).expanduser()).resolve()
+        text = text.replace(found[0], _release_in(wheel, where))
+        return replace(parse_pin(blank, text, where), wheel=wheel)
+    return parse_pin(blank, text, where)
+
+
+def _apart_from_companions(text: str, package: str) -> tuple[str, tuple[str, ...]]:
+    """The lines that give the pin, and those that require other packages."""
+    own, companions = [], []
+    for line in text.split("\n"):
+        bare = re.sub(r"(^|\s)#.*", "", line).strip()
+        try:
+            requirement = None if _COMMIT.fullmatch(bare) else Requirement(bare)
+        except InvalidRequirement:
+            requirement = None
+        if requirement and canonicalize_name(requirement.name) != package:
+            companions.append(str(requirement))
+        else:
+            own.append(line)
+    return "\n".join(own), tuple(companions)
+
+
+def _release_in(wheel: Path, where: str) -> str:
+    try:
+        name, version, *_ = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename:
+        raise UsageError(f"{where}: {wheel.name} is no wheel's name. Do not rename it.") from None
+    if not wheel.is_file():
+        raise UsageError(f"{where}: {wheel} does not exist. Give its path from the pin's folder.")
+    return f"{name}=={version}"
 
 
 def _words(text: str) -> list[str]:
     lines = (re.sub(r"(^|\s)#.*", "", line) for line in text.split("\n"))
     joined = re.sub(r"[^\S\n]*(==|@)[^\S\n]*", r"\1", "\n".join(lines))
     return re.sub("[\u200b\ufeff]", "", joined).split()
-
-
-def _parse_build(path: Path) -> str:
-    build = " ".join(_words(read_text(path, 64_000))).lower()
-    if cuda := re.fullmatch(r"(?:cuda ?)?(\d+)\.(\d)", build):
-        build = f"cu{cuda[1]}{cuda[2]}"
-    if not re.fullmatch(r"default|cpu|xpu|cu\d+|rocm\d[\d.]*", build):
-        raise UsageError(f"{shown(path)}: {build[:40]!r} is no torch build. Write cpu, or cu128.")
-    return "" if build == "default" else build
 
 
 def parse_pin(blank: Pin, text: str, where: str) -> Pin:

@@ -15,54 +15,72 @@ from ..support import commands
 from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import digest
-from ..support.tables import read_toml
+from ..support.files import digest, file_stamp
+from ..support.tables import read_toml, variables
 from . import git
+from .builds import Build
 from .installer import Installer, create_virtualenv
-from .pins import Pin, PinSet
+from .pins import Pin, PinSet, Recipe
 
 
-def release_requirement(pin: Pin, build: str) -> str:
+def release_requirement(pin: Pin, build: Build) -> str:
     """PyTorch publishes each build of its own packages under a local version."""
-    local = build and (pin.name == "torch" or (pin.follows_torch and not pin.marker))
-    suffix = f"+{build}" if local and "+" not in pin.version else ""
-    return f"{pin.package}=={pin.version}{suffix}" + (f" ; {pin.marker}" if pin.marker else "")
+    local = build.flavour and (pin.name == "torch" or (pin.follows_torch and not pin.marker))
+    suffix = f"+{build.flavour}" if local and "+" not in pin.version else ""
+    which = f" @ {pin.wheel.as_uri()}" if pin.wheel else f"=={pin.version}{suffix}"
+    return pin.package + which + (f" ; {pin.marker}" if pin.marker else "")
 
 
 def wheel_for(pin: Pin, pins: PinSet, installer: Installer) -> Path:
-    torch = pins["torch"]
+    recipe, torch = pin.build or Recipe(), pins["torch"]
+    against = (torch.version or torch.commit, pins.build, torch.wheel and file_stamp(torch.wheel))
     platform = (sysconfig.get_platform(), sysconfig.get_config_var("SOABI"))
-    key = digest(pin.commit, pin.subdirectory, torch.version or torch.commit, pins.build, platform)
+    key = digest(pin.commit, pin.subdirectory, recipe, recipe.needs_torch and against, platform)
     folder = cache_directory("wheels") / f"{pin.name}-{key}"
     with locked(f"wheel-{folder.name}", f"another session to build {pin.name}"):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
-                _build(pin, pins, installer, Path(scratch)).rename(folder)
+                _build(pin, recipe, pins, installer, Path(scratch)).rename(folder)
     return next(folder.glob("*.whl"))
 
 
-def _build(pin: Pin, pins: PinSet, installer: Installer, scratch: Path) -> Path:
+def _build(pin: Pin, recipe: Recipe, pins: PinSet, installer: Installer, scratch: Path) -> Path:
     git.fetch(pin, scratch / "tree", submodules=True)
-    source = scratch / "tree" / pin.subdirectory
-    notice(f"building {pin.package} from {pin.label}; the wheel is then kept")
-    needs = _build_requirements(source)
-    if pin.name != "torch":
+    source = _prepared(scratch / "tree", pin, recipe)
+    log = cache_directory("logs") / f"{pin.name}-{pin.commit}.log"
+    notice(f"building {pin.package} from {pin.label}; the wheel is kept, and the log is {log}")
+    needs = [*_build_requirements(source), *recipe.requirements]
+    if pin.name != "torch" and recipe.needs_torch:
         torch = pins["torch"]
         built = torch.from_source and wheel_for(torch, pins, installer).as_uri()
         needs.append(built or release_requirement(torch, pins.build))
+        needs += [release_requirement(p, pins.build) for p in pins.packages() if p.every_suite]
     python = create_virtualenv(scratch / "env")
     try:
         installer.install(python, needs, deps=True)
-        installer.build_wheel(python, source, scratch / "dist")
+        installer.build_wheel(python, source, scratch / "dist", variables(recipe.env), log)
     except commands.CommandFailed as error:
         raise UsageError(
-            f"cannot build {pin.package} at {pin.commit}. Pin another commit, or a release, "
-            f"in {pin.name}.txt.\n{error.output}"
+            f"cannot build {pin.package} at {pin.commit}. Pin another commit or a release in "
+            f"{pin.file}, or give its row a `build` table.\n{error.output}"
         ) from None
     name = next((scratch / "dist").glob("*.whl")).name.partition("-")[0]
     if canonicalize_name(name) != pin.package:
-        raise UsageError(f"{pin.remote} builds {name}, not {pin.package}. Correct {pin.name}.txt.")
+        raise UsageError(f"{pin.remote} builds {name}, not {pin.package}. Correct {pin.file}.")
     return scratch / "dist"
+
+
+def _prepared(tree: Path, pin: Pin, recipe: Recipe) -> Path:
+    """Make the recipe's edits, and give the folder to build."""
+    for edit in recipe.edits:
+        path = (tree / edit.file).resolve()
+        if not path.is_relative_to(tree.resolve()):
+            raise UsageError(f"pin {pin.name}: {edit.file} is outside its repository. Correct it.")
+        if path.is_file():
+            path.write_bytes(path.read_bytes().replace(edit.old.encode(), edit.new.encode()))
+    usual = tree / pin.subdirectory
+    folders = (usual / folder for folder in recipe.folders)
+    return next((folder for folder in folders if (folder / "setup.py").exists()), usual)
 
 
 def _build_requirements(source: Path) -> list[str]:

@@ -12,7 +12,7 @@ from .verdict import Finding, Kind, Verdict
 from .worse import better, signature, worse
 
 # Quarantine is for models that ran to their end, with numbers or counts that vary.
-_EXCUSABLE = (Status.PASS, Status.FAIL_ACCURACY, Status.EAGER_TWO_RUNS_DIFFER, Status.NO_SIGNAL)
+EXCUSABLE = (Status.PASS, Status.FAIL_ACCURACY, Status.EAGER_TWO_RUNS_DIFFER, Status.NO_SIGNAL)
 _MOST_CAUSES_SHOWN = 5
 
 
@@ -63,7 +63,7 @@ def judge(check: Check, actual: Outcome | None, expected: Expectations) -> Findi
     if row and kind is Kind.KNOWN:
         ungated = not row.causes or row.causes[0].kind == "sentence"
     reason = expected.quarantined.get(name)
-    if reason and word == "FAIL" and actual.status in _EXCUSABLE:
+    if reason and word == "FAIL" and actual.status in EXCUSABLE:
         kind, word = Kind.QUARANTINED, "FAIL_BUT_FLAKY"
         details.append(f"quarantined: {reason}")
     elif ungated and expected.require_baseline and kind is Kind.PASSED and not reason:

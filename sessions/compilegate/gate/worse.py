@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterator, Sequence
 
-from compilegate_runner.records import Cause, Status
+from compilegate_runner.records import Cause, Record, Status
 
 from .outcomes import Outcome
 from .speed import Speed
@@ -15,6 +15,7 @@ from .verdict import Kind
 _LOWER_IS_BETTER = ("graph_breaks", "fallbacks_to_eager", "recompiles", "recompile_limits_hit")
 _LEAST_CAPTURED = 0.95
 _MOST_GROWTH = 2  # of a known error, and of a time that too few samples measured
+_NOISE_SECONDS = 2
 
 
 def worse(before: Outcome, after: Outcome) -> list[str]:
@@ -42,6 +43,25 @@ def better(before: Outcome, after: Outcome) -> list[str]:
     if before.status is not Status.PASS:
         return [f"it passes, but the baseline says {before.status}"]
     return list(_changed_counts(before, after, -1))
+
+
+def cold_seconds(record: Record) -> float | None:
+    """How long compiling took, unless a cache or an earlier run had a hand in that."""
+    helped = any(map(record.effects.get, ("kernels_kept", "graph_cache_hits")))
+    return None if record.reused or helped else record.timings.get("compile") or None
+
+
+def beyond_noise(was: float, now: float) -> bool:
+    """Wall time on a shared machine says something only once it has doubled."""
+    return now > max(_MOST_GROWTH * was, was + _NOISE_SECONDS)
+
+
+def slower_to_compile(before: Record, after: Record) -> Iterator[str]:
+    """To be shown, and never failed on."""
+    was, now = before.timings.get("compile", 0.0), after.timings.get("compile", 0.0)
+    if was and beyond_noise(was, now):
+        unlike = cold_seconds(before) is None and cold_seconds(after) is not None
+        yield f"compiling got slower: {was:.1f} s{' with a warm cache' * unlike}, then {now:.1f} s"
 
 
 def _changed_counts(before: Outcome, after: Outcome, direction: int) -> Iterator[str]:

@@ -128,7 +128,7 @@ def _repositories(project: Project, suites: list[Suite]) -> Iterator[Check]:
         remotes.update({pin.name: pin.remote for pin in pins if not pin.version})
     for name, remote in remotes.items():
         try:
-            git.remote_head(remote)
+            git.require_reachable(remote)
             yield Check("ok", f"repository of {name}", remote)
         except git.Unreachable as error:
             remedy = "Unless it is cached, point git at a mirror with url.<mirror>.insteadOf."

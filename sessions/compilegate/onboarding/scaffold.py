@@ -14,7 +14,15 @@ from ..support.errors import UsageError
 from ..support.files import read_text, shown, write_text
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_REGISTER = "import compilegate\n\ncompilegate.register()\n"
+_REGISTER = """\
+import importlib.util
+
+# A contributor who has not installed compilegate can still run the other sessions.
+if importlib.util.find_spec("compilegate"):
+    import compilegate
+
+    compilegate.register()
+"""
 
 
 def scaffold(root: Path) -> Iterator[str]:

@@ -34,6 +34,7 @@ class Option:
     help: str
     role: Role
     key: str = ""
+    key_help: str = ""
     metavar: str = ""
     parse: Callable[[str], Any] | None = None
     constants: Mapping[str, tuple[str, str]] = field(default_factory=dict)

@@ -79,6 +79,8 @@ def settings_of(options: Options) -> Settings:
     timed = options.task == "performance"
     if options.backend in ("aot_inductor", "export") and options.mode == "training":
         raise UsageError(f"{options.backend} runs inference only. Pass --inference.")
+    if options.export_profiler_trace and not timed:
+        raise UsageError("--export-profiler-trace profiles a timed run. Pass --performance.")
     backend = anchor(options.backend, Path.cwd())
     require_file(backend)
     settings = Settings(
@@ -100,6 +102,9 @@ def settings_of(options: Options) -> Settings:
         translation_validation=bool(options.translation_validation),
         deterministic=options.deterministic,
         batch_invariant=options.batch_invariant,
+        channels_last=options.channels_last,
+        compiled_autograd=options.compiled_autograd and options.mode == "training",
+        counts_cost=options.with_compile_cost and options.task == "accuracy",
         pretrained=options.pretrained,
         batch_size=options.batch_size,
         repeat=options.repeat,

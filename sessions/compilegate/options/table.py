@@ -64,6 +64,7 @@ class Options:
     mode: Mode = option("inference", "", "", _COMPILING,
         constants={f"--{mode}": (mode, f"run {mode}") for mode in MODES})
     dtype: Dtype = option("float32", "", "", _COMPILING, key="dtype",
+        key_help="By default float32 on the CPU; elsewhere bfloat16, and amp in training.",
         constants={f"--{dtype}": (dtype, f"compute in {dtype}") for dtype in DTYPES})
     keep_dtypes: bool = option(False, "--keep-dtypes",
         "cast a factory's model only if it is all float32 (default unless a dtype is named)",
@@ -71,12 +72,18 @@ class Options:
     amp_dtype: Literal["", "float16", "bfloat16"] = option("", "--amp-dtype",
         "autocast to this instead of the device's default", _COMPILING)
     backend: str = option("inductor", "--backend",
-        "a registered name, module:callable or file.py:callable", _COMPILING,
-        key="backend", metavar="B", constants=_BACKENDS)
+        "compile with this backend: a registered name, module:callable or file.py:callable",
+        _COMPILING,
+        key="backend",
+        key_help="As `--backend` takes it. It is required unless the name gives it.",
+        metavar="B", constants=_BACKENDS)
     backend_option: tuple[str, ...] = option((), "--backend-option",
-        "one of torch.compile's options", _COMPILING, metavar="K=V", free_text=True)
-    device: str = option("", "--device -d --devices", "cpu, cuda, xpu or any other device type",
-        _COMPILING, key="device", parse=_device)
+        "pass one of torch.compile's options; may repeat", _COMPILING, metavar="K=V", free_text=True)
+    device: str = option("", "--device -d --devices",
+        "run on cpu, cuda, xpu or any other device type",
+        _COMPILING, key="device",
+        key_help="The device type: `cuda`, unless the name has `cpu_` or `xpu_`.",
+        parse=_device)
     dynamic_batch_only: bool = option(False, "--dynamic-batch-only",
         "make the batch dimension dynamic, and run a second batch size", _COMPILING, key="dynamic",
         scope={"dynamic": lambda run, _: run.dynamic_batch_only})
@@ -86,11 +93,13 @@ class Options:
     freezing: bool = option(False, "--freezing",
         "let Inductor fold weights into constants, in inference", _COMPILING, key="freezing",
         scope={"freezing": lambda run, _: run.freezing and run.mode == "inference"})
-    compile_mode: str = option("", "--inductor-compile-mode", "torch.compile's mode", _COMPILING,
+    compile_mode: str = option("", "--inductor-compile-mode",
+        "set torch.compile's mode, such as max-autotune", _COMPILING,
         key="compile_mode", metavar="M",
         scope={"max_autotune": lambda run, env: run.compile_mode.startswith("max-autotune")
             or env.get("TORCHINDUCTOR_MAX_AUTOTUNE") == "1"})
-    inductor_config: tuple[str, ...] = option((), "--inductor-config -c", "an Inductor option",
+    inductor_config: tuple[str, ...] = option((), "--inductor-config -c",
+        "set one of Inductor's options; may repeat",
         _COMPILING, metavar="K=V", free_text=True,
         scope={"cpp_wrapper": lambda _, env: env.get("TORCHINDUCTOR_CPP_WRAPPER") == "1"})
     batch_invariant: bool = option(False, "--batch-invariant",
@@ -105,6 +114,15 @@ class Options:
     disable_cudagraphs: bool = option(False, "--disable-cudagraphs", "do not record CUDA graphs",
         _COMPILING, scope={"no_cudagraphs": lambda run, _: run.disable_cudagraphs
             and (run.device, run.backend) == ("cuda", "inductor")})
+    channels_last: bool = option(False, "--channels-last",
+        "give weights and inputs of four dimensions the channels-last layout", _COMPILING,
+        scope={"channels_last": lambda run, _: run.channels_last})
+    compiled_autograd: bool = option(False, "--compiled-autograd",
+        "in training, also capture and compile the whole backward pass", _COMPILING,
+        scope={"compiled_autograd": lambda run, _: run.compiled_autograd
+            and run.mode == "training"})
+    with_compile_cost: bool = option(False, "--with-compile-cost",
+        "in an accuracy run, also count what compiling costs", _REPLAYED | Role.MEASURES)
     probes: tuple[str, ...] = option((), "--probes",
         f"also check beyond the example: all, none, or any of {', '.join(PROBES)}", _COMPILING,
         key="probes", metavar="A,B")
@@ -114,10 +132,11 @@ class Options:
         key="translation_validation")
     deterministic: bool = option(False, "--deterministic",
         "use deterministic kernels, also when timing", _COMPILING)
-    batch_size: Positive | None = option(None, "--batch-size", "for every model that allows it",
-        _COMPILING)
+    batch_size: Positive | None = option(None, "--batch-size --batch_size",
+        "the batch size of every model that allows one", _COMPILING)
     batch_size_file: str = option("", "--batch-size-file",
-        "lines of name,size; overrides --batch-size", _EXPECTING, metavar="FILE")
+        "read batch sizes from lines of name,size; overrides --batch-size", _EXPECTING,
+        metavar="FILE")
     iterations: Positive | None = option(None, "--iterations",
         "steps of an accuracy run (2; 3 with CUDA graphs)", _COMPILING)
     repeat: Positive = option(30, "--repeat -n", "pairs of timing samples (30)", _COMPILING)
@@ -125,10 +144,11 @@ class Options:
         "steps of a timing sample (1)", _COMPILING)
     threads: Positive | None = option(None, "--threads -t",
         "threads of a worker (accuracy 2, timing all)", _COMPILING)
-    warm_start_latency: bool = option(False, "--warm-start-latency",
+    warm_start_latency: bool = option(False, "--warm-start-latency --warm_start_latency",
         "run twice with one compile cache, and keep the second run", _COMPILING)
 
-    only: tuple[str, ...] = option((), "--only", "a name or file.py:factory; may repeat",
+    only: tuple[str, ...] = option((), "--only",
+        "run this model, given by name or as file.py:factory; may repeat",
         _SELECTING, metavar="MODEL")
     filter: tuple[str, ...] = option((), "--filter -k", "keep the models that match", _SELECTING,
         metavar="REGEX", parse=_pattern)
@@ -136,7 +156,7 @@ class Options:
         metavar="REGEX", parse=_pattern)
     exclude_exact: tuple[str, ...] = option((), "--exclude-exact", "drop one model", _SELECTING,
         metavar="MODEL")
-    fast: bool = option(False, "--fast", "drop the models that take over 20 s", _SELECTING)
+    fast: bool = option(False, "--fast -f", "drop the models that take over 20 s", _SELECTING)
     run: tuple[str, ...] = option((), "--run", "only this run of the session", _SELECTING,
         metavar="NAME", session_only=True)
     total_partitions: Positive | None = option(None, "--total-partitions",
@@ -147,7 +167,8 @@ class Options:
         _EXPECTING)
     no_checkout: bool = option(False, "--no-checkout",
         "leave TorchBench's own models out; the verdict is then partial", Role.CHECKS)
-    dashboard_tag: str | None = option(None, "--dashboard-tag", "instead of DASHBOARD_TAG",
+    dashboard_tag: str | None = option(None, "--dashboard-tag",
+        "choose a dashboard's runs, in place of DASHBOARD_TAG",
         _EXPECTING, metavar="TAG", session_only=True)
 
     pins: str = option("", "--pins", "pin files to lay over the defaults", _EXPECTING,
@@ -158,7 +179,8 @@ class Options:
         metavar="DIR", session_only=True)
     baselines: str = option("", "--baselines", "baselines to lay over the project's", _EXPECTING,
         key="baselines", metavar="DIR")
-    targets: str = option("", "--targets", "one of upstream's target files", _EXPECTING,
+    targets: str = option("", "--targets",
+        "take the performance targets from one of upstream's files", _EXPECTING,
         metavar="CSV", session_only=True)
     require_baseline: bool = option(False, "--require-baseline",
         "fail a model that no baseline row or graph-break budget holds", _REPLAYED,
@@ -181,7 +203,7 @@ class Options:
         _REPLAYED)
     kernel_cache: bool | None = option(None, "--kernel-cache",
         "take kernels that were built before from the store (default for accuracy runs)", _REPLAYED)
-    cold_start_latency: bool = option(False, "--cold-start-latency",
+    cold_start_latency: bool = option(False, "--cold-start-latency --cold_start_latency",
         "the same as --ci --no-kernel-cache", _REPLAYED)
 
     kernel_store: str = option("", "", "", _LOCAL)  # a folder in place of the usual store
@@ -198,6 +220,13 @@ class Options:
         "add compile time and memory to progress", _REPLAYED)
     print_compilation_time: bool = option(False, "--print-compilation-time",
         "the same as --timing", _REPLAYED)
+    export_profiler_trace: bool = option(False, "--export-profiler-trace",
+        "in a timed run, write a Chrome trace of each model to profiler_traces/", _REPLAYED)
+    profiler_trace_name: str = option("", "--profiler-trace-name --profiler_trace_name",
+        "what the traces' names start with (default: the run's name)", _REPLAYED, metavar="NAME",
+        free_text=True)
+    as_usual: bool = option(False, "--dashboard --use-warm-peak-memory --use_warm_peak_memory",
+        "accepted for upstream's scripts; memory is always measured after a warm-up", _LOCAL)
     accept: bool = option(False, "--accept", "merge the results into the baselines", _LOCAL)
     accept_failures: bool = option(False, "--accept-failures",
         "the same as --accept, new failures included", _LOCAL)

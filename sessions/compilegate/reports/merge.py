@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from compilegate_runner.records import Record, Status
+from compilegate_runner.records import Status
 
 from ..gate.outcomes import outcomes_of
 from ..gate.rules import break_signature, sites
 from ..gate.verdict import Finding, Kind
-from ..gate.worse import better, worse
+from ..gate.worse import better, slower_to_compile, worse
 from ..store.results import Results
 from ..support.errors import UsageError
 from ..support.files import shown
@@ -36,6 +36,7 @@ def merge(
     planned: Sequence[Shard] = (),
     *,
     narrowed: bool = False,
+    left_out: Sequence[str] = (),
 ) -> Report:
     """``narrowed`` says that the planned shards were meant to run only some of their models."""
     base = base or {}
@@ -49,7 +50,7 @@ def merge(
     before = {_identity(cell): cell for cell in _cells(base)}
     cells = [_against(cell, before.get(_identity(cell))) for cell in _cells(runs)]
     whole = [run for run in runs.values() if narrowed or not (planned and run.place.narrowed)]
-    notes = list(_notes(list(runs.values())))
+    notes = [*left_out, *_notes(list(runs.values()))]
     if base and (alone := {run.key for run in runs.values()} - {run.key for run in base.values()}):
         notes.append(f"the base has no results for {', '.join(sorted(alone))}")
     return Report(
@@ -58,6 +59,7 @@ def merge(
         tuple(_missing(whole, planned)),
         tuple(notes),
         partial=any(map(_departure, runs.values())),
+        left_out=bool(left_out),
     )
 
 
@@ -128,7 +130,7 @@ def _against(cell: Cell, base: Cell | None) -> Cell:
             )
     fixed = was.status is not Status.PASS and now.status is Status.PASS
     gains = [f"it was {was.status}, and passes"] if fixed else better(was, now)
-    slower = () if finding.probe else _slower_to_compile(base.record, cell.record)
+    slower = () if finding.probe else slower_to_compile(base.record, cell.record)
     return replace(cell, finding=finding, changes=(*reasons, *gains, *slower))
 
 
@@ -138,13 +140,6 @@ def _is_unheld(cell: Cell) -> bool:
         each.name == cell.model and each.kind is not Kind.INCONCLUSIVE for each in run.targets
     )
     return cell.finding.ungated or (run.task in ("performance", "compile_cost") and not targeted)
-
-
-def _slower_to_compile(before: Record, after: Record) -> Iterator[str]:
-    """Wall time is too noisy to fail on, so it is only shown, and only once it has doubled."""
-    was, now = (record.timings.get("compile", 0.0) for record in (before, after))
-    if was and now > max(2 * was, was + 2):
-        yield f"compiling got slower: {was:.1f} s, then {now:.1f} s"
 
 
 def _departure(run: Results) -> str:

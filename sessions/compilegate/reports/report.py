@@ -97,6 +97,7 @@ class Report:
     missing: tuple[str, ...]
     notes: tuple[str, ...]
     partial: bool
+    left_out: bool = False  # some of the workflow's configs, for want of a runner or a target
 
     @property
     def counts(self) -> Counter[Kind]:
@@ -117,7 +118,7 @@ class Report:
             "no new failures": counts[Kind.ON_BASE],
             "inconclusive": counts[Kind.INCONCLUSIVE],
         }
-        rest = "partial" if counts[Kind.NOT_RUN] else "green"
+        rest = "partial" if counts[Kind.NOT_RUN] or self.left_out else "green"
         return next((word for word, applies in words.items() if applies), rest)
 
     @property
@@ -136,7 +137,8 @@ class Report:
 
     @property
     def headline(self) -> str:
-        return f"{self.word.upper()} ({', '.join(f'{k}: {n}' for k, n in self.tally.items())})"
+        tally = ", ".join(f"{name}: {count}" for name, count in self.tally.items())
+        return f"{self.word.upper()} ({tally or 'nothing ran'})"
 
     def groups(self) -> Iterator[tuple[str, list[list[Cell]]]]:
         """Everything but the plain passes, by heading, with the cells of one cause together."""

@@ -90,6 +90,10 @@ class Execution:
             require_baseline=options.require_baseline,
             pin_set=workspace.pin_set,
             pins={**env.checks, **{name: f"checkout of {at}" for name, at in checkouts.items()}},
+            pin_labels={
+                name: env.differences.get(name, pin.label)
+                for name, pin in workspace.needs.pins.pins.items()
+            },
             commits=env.commits,
             versions={"python": env.python_version, **env.versions, **checkouts},
             hardware=machine.describe(options.device),

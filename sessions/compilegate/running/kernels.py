@@ -22,7 +22,8 @@ _LIMIT, _USUAL_GIGABYTES = "COMPILEGATE_KERNEL_GB", 2
 def keeps_kernels(options: Options) -> bool:
     """Whatever measures the time or the cost of compiling builds every kernel."""
     measures = options.task in ("performance", "compile_cost") or options.warm_start_latency
-    return not (measures or options.cold_start_latency or options.kernel_cache is False)
+    cold = options.with_compile_cost or options.cold_start_latency
+    return not (measures or cold or options.kernel_cache is False)
 
 
 def trimmed_store(unused_days: float = math.inf) -> tuple[Store, int]:

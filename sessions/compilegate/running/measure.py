@@ -15,7 +15,7 @@ from compilegate_runner.records import Record, Status
 from ..support.cache import cache_directory, locked
 from ..support.console import notice, one_line
 from ..support.errors import UsageError
-from ..support.files import digest
+from ..support.files import digest, file_name
 from ..support.progress import live
 from . import launcher, machine
 from .execution import Execution
@@ -98,7 +98,14 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
     cold = options.ci or options.cold_start_latency
     return Job(
         run.settings,
-        tuple(replace(model, stops_early=bool(options.shrink_seconds)) for model in models),
+        tuple(
+            replace(
+                model,
+                stops_early=bool(options.shrink_seconds),
+                profiler_trace=_trace_file(run, model) if options.export_profiler_trace else "",
+            )
+            for model in models
+        ),
         scratch,
         jobs=options.jobs,
         timeout=options.timeout,
@@ -110,6 +117,13 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
         triage=str(run.csv.absolute().parent) if options.shrink_seconds else "",
         triage_seconds=options.shrink_seconds,
     )
+
+
+def _trace_file(run: Execution, model: Model) -> str:
+    folder = run.csv.absolute().with_name("profiler_traces")
+    folder.mkdir(exist_ok=True)
+    name = f"{run.options.profiler_trace_name or run.planned.name}_{model.name}"
+    return str(folder / f"{file_name(name)}.json")
 
 
 def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:

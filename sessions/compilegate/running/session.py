@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..catalog.configs import Config
-from ..catalog.plan import Plan, PlannedRun, make_plan, pin_sets, with_dashboard_tag
+from ..catalog.pin_sets import pin_sets
+from ..catalog.plan import Plan, PlannedRun, make_plan, with_dashboard_tag
 from ..catalog.project import Project
 from ..catalog.selection import EmptySelection
 from ..options.declaring import Role
@@ -25,7 +26,7 @@ from .folders import claimed, session_folder
 from .gating import require_baselines
 from .recorder import discard
 from .tools import carry_out, heed_batch_sizes
-from .workspace import Workspace, prepare
+from .workspace import Workspace, make_pin_sets, prepare
 
 
 @dataclass
@@ -73,7 +74,9 @@ class Session:
                     pass
 
     def _pin_sets(self) -> dict[str, Options]:
-        chosen = () if self.user.chose("pins", "python") else self.config.row.pin_sets
+        if not self.user.is_strict:
+            make_pin_sets(self.project, self.config)
+        chosen = () if self.user.chose("pins", "python") else pin_sets(self.project, self.config)
         return {each: self.user | Options(pins=shown(self.project.root / each)) for each in chosen}
 
     def _stages(self, user: Options, folder: Path) -> Iterator[tuple[Path, Results]]:
@@ -116,8 +119,10 @@ class Session:
             replayed |= Options(mode=planned.options.mode)
         else:
             replayed |= Options(run=(planned.name,))
-        # With another shard count this shard may be no session, and any shard can replay a model.
-        session = config.session(min(self.shard, self.project.configs[config.name].shards))
+        listed = self.project.configs.get(config.name)
+        start: tuple[str, ...] = ("env", f"TEST_CONFIG={config.name}", "nox", "-s", "ci")
+        if listed:  # with another shard count this shard may be no session, but any can replay
+            start = ("nox", "-s", config.session(min(self.shard, listed.shards)))
         sets = pin_sets(self.project, config)
         return Place(
             config.name,
@@ -125,7 +130,7 @@ class Session:
             config.shards,
             tuple(each.name for each in plan.runs),
             pins,
-            ("nox", "-s", session, "--", *spell(replayed)),
+            (*start, "--", *spell(replayed)),
             adapted,
             narrowed=user.narrowed,
             variant=planned.run.variant,

@@ -61,7 +61,11 @@ def measure_against_targets(run: Execution) -> Recorder:
             _accept(run, right, values)
         targets = _targets(run, values)
         judged = {name: _judge(its, values, targets) for name, its in right.items()}
-        recorder.update(models=tuple(map(_pooled, rounds.values())), targets=tuple(judged.values()))
+        recorder.update(
+            models=tuple(map(_pooled, rounds.values())),
+            targets=tuple(judged.values()),
+            gated_values=tuple(values.items()),
+        )
         held = targets.keys() & values.keys()
         doubtful = any(judged[key.name].kind is Kind.INCONCLUSIVE for key in held)
         if accepting or not (may_repeat and doubtful):

@@ -50,7 +50,7 @@ def worker_environ(
         variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if options.device == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
-    if options.task == "compile_cost":
+    if options.task == "compile_cost" or options.with_compile_cost:
         variables["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
     if options.isa:
         machine.require_isa(options.isa)

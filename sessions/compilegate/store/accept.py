@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from compilegate_runner.records import Cause, Status
 
@@ -54,7 +54,7 @@ def accept(
     layers: Sequence[Path],
     *,
     allow_failures: bool = False,
-    only_improvements: bool = False,
+    only: Literal["", "improvements", "missing"] = "",
     write: bool = True,
 ) -> Acceptance:
     """Update the last layer. If any new failure is refused, nothing is written."""
@@ -71,7 +71,7 @@ def accept(
             for file in files:
                 file.respell([name for run in chosen for name in run.records])
             news = list(_news(chosen, layers, files))
-            news = [each for each in news if each.kind is Kind.STALE or not only_improvements]
+            news = [each for each in news if each.is_among(only)]
             if not news:
                 continue
             refused += [str(each) for each in news if each.is_new_failure and not allow_failures]
@@ -80,7 +80,7 @@ def accept(
             texts.update(top.texts())
             old, new, name = before.splitlines(), top.table().splitlines(), shown(top.path)
             diff += difflib.unified_diff(old, new, name, name, n=0, lineterm="")
-        if not (texts or only_improvements):
+        if not (texts or only):
             raise UsageError("no model in these results was measured. Run them again.")
         if write and not refused:
             write_together(texts)
@@ -94,6 +94,11 @@ class _News(NamedTuple):
     check: Check
     outcome: Outcome
     kind: Kind
+    has_row: bool
+
+    def is_among(self, only: str) -> bool:
+        missing = self.kind is Kind.PASSED and not self.has_row
+        return {"": True, "improvements": self.kind is Kind.STALE, "missing": missing}[only]
 
     @property
     def row(self) -> Outcome:
@@ -121,7 +126,8 @@ def _news(
         expected = Expectations(rows_for(files, run.scope))
         excused = quarantined(layers, [run])  # a quarantine ends; a failure in a row would not
         for check, outcome in outcomes_of(run.models).items():
-            news = _News(run, check, outcome, judge(check, outcome, expected).kind)
+            kind = judge(check, outcome, expected).kind
+            news = _News(run, check, outcome, kind, check in expected.rows)
             needs_no_row = check[1] and news.kind is Kind.PASSED  # a probe must pass anyway
             if check[0] in excused or outcome.status in _NOT_MEASURED or needs_no_row:
                 continue

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from pathlib import Path
 
 from ..gate.scope import ANY, AXES, Scope
 from ..support.console import notice
 from ..support.errors import UsageError
 from ..support.files import any_case, shown
-from ..support.tables import read_row, read_toml
+from ..support.tables import described, read_row, read_toml
 from .results import Results
 from .scopes import read_scope
 
 
 @dataclass(frozen=True)
 class Excuse:
-    model: str
-    suite: str
-    reason: str
-    expires: datetime.date
-    device: str = ANY
-    backend: str = ANY
-    mode: str = ANY
-    dtype: str = ANY
-    options: str = ANY
+    model: str = described(MISSING, "The model's name.")
+    suite: str = described(MISSING, "Its suite.")
+    reason: str = described(MISSING, "Why it is excused, and where it is being fixed.")
+    expires: datetime.date = described(MISSING, "The last day on which it is excused.")
+    device: str = described(ANY, "Only on this device.")
+    backend: str = described(ANY, "Only with this backend.")
+    mode: str = described(ANY, "Only in this mode.")
+    dtype: str = described(ANY, "Only in this dtype.")
+    options: str = described(ANY, "Only with these options, spelt as in a baseline row.")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from ..support.files import MEGABYTE, as_json, read_json, shown, write_together
 from ..support.sheets import as_csv
 from ..upstream.csv_files import result_rows
 from .migration import fill_in
+from .targets import Key
 
 FORMAT, VERSION = "compilegate-results", 1
 _LIMIT = 256 * MEGABYTE
@@ -77,12 +78,14 @@ class Results:
     require_baseline: bool = False
     pin_set: str = "default"
     pins: Mapping[str, str] = field(default_factory=dict)
+    pin_labels: Mapping[str, str] = field(default_factory=dict)
     commits: Mapping[str, str] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     hardware: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     strict: bool = False
     targets: tuple[Finding, ...] = ()
+    gated_values: tuple[tuple[Key, float], ...] = ()
     unmatched: tuple[str, ...] = ()
     findings: tuple[Finding, ...] | None = None
 
@@ -126,7 +129,10 @@ class Results:
         checks = (record, *record.probes) if record and self.task == "accuracy" else ()
         if not any(each.name == (probe or model) and each.status in LOCATABLE for each in checks):
             return []
-        return [word for word in self._replay(model, probe)[2:] if word != "--"]
+        words = self._replay(model, probe)
+        if words[:1] == ["env"]:  # a config that is no row of the table, and so has no session
+            return [self.place.config, *words[words.index("--") + 1 :]]
+        return [word for word in words[2:] if word != "--"]
 
 
 def sidecar(csv: Path) -> Path:

@@ -148,12 +148,19 @@ def _grid(cells: Sequence[Cell]) -> str:
     return table([["model", *columns], *rows])
 
 
+def parser() -> Parser:
+    purpose = "Plant faults through wrong backends, and show which are caught."
+    made = Parser(prog="nox -s sensitivity --", description=purpose)
+    made.add_argument(
+        "--part", action="append", choices=_PARTS, help="run this part (default: all)"
+    )
+    made.add_argument("--suite", action="append", help="use this suite (default: the main three)")
+    add_flags(made)
+    return made
+
+
 def main(project: Project, arguments: Sequence[str]) -> int:
-    parser = Parser(prog="nox -s sensitivity --")
-    parser.add_argument("--part", action="append", choices=_PARTS, help="default: all five")
-    parser.add_argument("--suite", action="append", help="default: the three built-in ones")
-    add_flags(parser)
-    user, own = split_options(parser.parse_args(arguments))
+    user, own = split_options(parser().parse_args(arguments))
     parts, suites = own["part"] or _PARTS, own["suite"] or ()
     if user.chose("backend", "task", "dtype", "probes", "accept", "accept_failures"):
         raise UsageError(

@@ -43,16 +43,21 @@ _PEER_HELP = (
 )
 
 
-def main(project: Project, arguments: Sequence[str]) -> int:
-    parser = Parser(prog="nox -s speed --")
-    add = parser.add_argument
+def parser() -> Parser:
+    purpose = "Time compilegate against a peer, or against a fresh process for each model."
+    made = Parser(prog="nox -s speed --", description=purpose)
+    add = made.add_argument
     add("--peer", metavar="COMMAND", help=_PEER_HELP)
     add("--peer-jobs", type=at_least(1), help="the peer's models at a time (default: as ours)")
-    add("--suite", default="timm", help="(timm)")
+    add("--suite", default="timm", help="the suite whose models are timed (timm)")
     add("--small", action="store_true", help="time the ways to check one small model instead")
     add("--rounds", type=at_least(1), default=1, help="alternate so often, and take medians")
-    add_flags(parser)
-    user, own = split_options(parser.parse_args(arguments))
+    add_flags(made)
+    return made
+
+
+def main(project: Project, arguments: Sequence[str]) -> int:
+    user, own = split_options(parser().parse_args(arguments))
     peer, suite, rounds = own["peer"], own["suite"], own["rounds"]
     if peer and not ("{model}" in peer and "{output}" in peer):
         raise UsageError("--peer must hold {model} and {output}, so that its work can be checked.")

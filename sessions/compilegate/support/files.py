@@ -107,6 +107,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def file_stamp(path: Path) -> str:
+    """Changes when a file too large to read each time is made again."""
+    return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
+
+
 def any_case(path: Path) -> Path:
     """The existing file or folder of that name in any letter case; otherwise the path itself."""
     parent = path.parent

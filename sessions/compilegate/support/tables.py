@@ -6,7 +6,7 @@ import datetime
 import functools
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, field, fields
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -23,6 +23,13 @@ Table = Mapping[str, Any]
 _Record = TypeVar("_Record")
 
 
+def described(default: Any, meaning: str) -> Any:
+    """A field of a row, with what the reference and the schema say of it."""
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata={"meaning": meaning})
+    return field(default=default, metadata={"meaning": meaning})
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path, 4 * MEGABYTE))
@@ -36,20 +43,20 @@ def keyed(table: object, where: str, keys: Collection[str]) -> dict[str, Any]:
         raise UsageError(f"{where} must be a table of keys and values, not {table!r}.")
     values = {}
     for spelling, value in table.items():
-        key = spelling.strip().lower().replace("-", "_")
-        if key not in keys:
+        name = spelling.strip().lower().replace("-", "_")
+        if name not in keys:
             raise unknown("key", spelling, keys, where)
-        if key in values:
-            raise UsageError(f"{where}: {key} is given twice. Keep one.")
-        values[key] = value
+        if name in values:
+            raise UsageError(f"{where}: {name} is given twice. Keep one.")
+        values[name] = value
     return values
 
 
 @functools.cache
 def field_types(kind: Any) -> Mapping[str, inspect.Type]:
-    described = inspect.type_info(kind)
-    assert isinstance(described, inspect.DataclassType)
-    return {field.name: field.type for field in described.fields}
+    info = inspect.type_info(kind)
+    assert isinstance(info, inspect.DataclassType)
+    return {each.name: each.type for each in info.fields}
 
 
 def read_row(kind: type[_Record], table: object, where: str) -> _Record:
@@ -58,9 +65,9 @@ def read_row(kind: type[_Record], table: object, where: str) -> _Record:
     values = keyed(table, where, types)
     if "version" in values:  # first, since a later format may mean other things by its keys
         require_version(typed(values["version"], types["version"], "version", where), 1, where)
-    for field in fields(kind):  # type: ignore[arg-type]
-        if field.name not in values and field.default is field.default_factory is MISSING:
-            raise UsageError(f"{where} has no {field.name}. Add one.")
+    for each in fields(kind):  # type: ignore[arg-type]
+        if each.name not in values and each.default is each.default_factory is MISSING:
+            raise UsageError(f"{where} has no {each.name}. Add one.")
     return kind(**{key: typed(value, types[key], key, where) for key, value in values.items()})
 
 
@@ -69,7 +76,7 @@ def typed(value: Any, wanted: inspect.Type, key: str, where: str) -> Any:
     try:
         return _converted(value, wanted, key, where)
     except msgspec.ValidationError:
-        raise UsageError(f"{where}: {key} is {value!r}, but must be {_in_words(wanted)}.") from None
+        raise UsageError(f"{where}: {key} is {value!r}, but must be {in_words(wanted)}.") from None
 
 
 def _converted(value: Any, wanted: inspect.Type, key: str, where: str) -> Any:
@@ -81,6 +88,8 @@ def _converted(value: Any, wanted: inspect.Type, key: str, where: str) -> Any:
             if word not in choices:
                 raise unknown(key, value, [str(choice) for choice in choices if choice], where)
             return word
+        case inspect.DataclassType(cls=kind):
+            return read_row(kind, value, f"{where}, {key}")
         case inspect.VarTupleType(item_type=inspect.DataclassType(cls=kind)):
             rows = enumerate(msgspec.convert(value, list), start=1)
             return tuple(read_row(kind, row, f"{where}, {key} {number}") for number, row in rows)
@@ -103,10 +112,10 @@ def _converted(value: Any, wanted: inspect.Type, key: str, where: str) -> Any:
     return value
 
 
-def _in_words(wanted: inspect.Type) -> str:
+def in_words(wanted: inspect.Type) -> str:
     match wanted:
         case inspect.UnionType(types=(only, *_)):
-            return _in_words(only)
+            return in_words(only)
         case inspect.IntType(ge=least):
             return f"a whole number, {least or 0} or more"
         case inspect.VarTupleType(item_type=inspect.DataclassType()):

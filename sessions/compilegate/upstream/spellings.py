@@ -1,24 +1,13 @@
-"""Upstream's config names, the flags that its script passes, and those that we refuse."""
+"""Upstream's config names, and the flags that its script passes."""
 
 from __future__ import annotations
 
 import re
-from types import MappingProxyType
 from typing import Any
 
 from ..options.table import Options
 
 ACCURACY = Options(ci=True, task="accuracy", timing=True, explain=True, print_compilation_time=True)
-REFUSED_FLAGS = MappingProxyType(
-    {
-        "--cosine": "a cosine ignores scale",
-        "--skip-accuracy-check": "a mismatch is never a pass; quarantine the model instead",
-        "--skip-fp64-check": "fp64 already runs only when it is needed",
-        "--retain-output": "an output file holds one run only",
-        "--tolerance": "set `tolerance` for a model in its suite",
-        "--baseline": "use `compilegate report --base`",
-    }
-)
 _NAME = re.compile(
     r"(?P<dynamic>dynamic_)?(?:(?P<device>cpu|xpu)_)?"
     r"(?P<backend>dynamo_eager|aot_eager|aot_inductor|max_autotune_inductor|inductor)"
@@ -34,6 +23,9 @@ def keys_implied_by(name: str) -> dict[str, Any]:
         return {}
     autotuned = found["backend"] == "max_autotune_inductor"
     hardware = found["hardware"] or ""
+    if hardware == "compare":
+        return _perf_compare(found["suite"])
+    hardware = "rocm" if hardware.partition("_")[0] == "rocm" else hardware
     label = {"h100": "cuda_h100", "b200": "cuda_b200"}.get(hardware, hardware)
     on_hardware = label.partition("_")[0]
     keys = {
@@ -49,6 +41,12 @@ def keys_implied_by(name: str) -> dict[str, Any]:
         "label": label,
     }
     return {key: value for key, value in keys.items() if value}
+
+
+def _perf_compare(suite: str) -> dict[str, Any]:
+    flags = "--ci --performance --disable-cudagraphs --training --amp"
+    run = {"output": f"training_{'timm_models' if suite == 'timm' else suite}.csv", "flags": flags}
+    return {"suite": suite, "backend": "inductor", "runs": [run]}
 
 
 def compile_options(config: Options) -> Options:

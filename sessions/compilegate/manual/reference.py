@@ -1,0 +1,121 @@
+"""The reference page: commands, flags, keys, variables and statuses."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec import inspect
+
+from compilegate_runner.records import Status
+
+from ..catalog.configs import ConfigRow, RunRow
+from ..catalog.flags import add_flags
+from ..catalog.project import ProjectRow
+from ..catalog.suite_rows import ModelRow, Skip, SuiteRow
+from ..envs.pins import Edit, PinRow, Recipe
+from ..options.table import OPTIONS
+from ..store.quarantine import Excuse
+from ..support.tables import in_words
+from ..upstream.refused import REFUSED_FLAGS
+from .keys import Key, keys_of
+from .statuses import MEANINGS
+
+_INTRODUCTION = """\
+# Reference
+
+This page lists every command, flag, key and status. `compilegate reference` prints it, and the \
+tests check that it is current. For an editor, `compilegate reference --schema` prints \
+[a JSON schema](compilegate.schema.json) of the table in `pyproject.toml`.
+
+A command exits with 0 for green or partial, 1 for a regression, 2 for unusable input, and 130 if \
+it is interrupted."""
+_TABLES = (
+    ("`[tool.compilegate]`", ProjectRow),
+    ("A config", ConfigRow),
+    ("One of a config's `runs`", RunRow),
+    ("A suite", SuiteRow),
+    ("A model", ModelRow),
+    ("One of a model's `skip` entries", Skip),
+    ("A pin", PinRow),
+    ("A pin's `build`", Recipe),
+    ("One of a build's `edits`", Edit),
+    ("A quarantine entry", Excuse),
+)
+
+
+def as_markdown(
+    commands: Mapping[str, argparse.ArgumentParser], sessions: Mapping[str, argparse.ArgumentParser]
+) -> str:
+    parts = [_INTRODUCTION, "## Commands"]
+    parts += [part for name in commands for part in _command(f"compilegate {name}", commands[name])]
+    parts += [part for name in sessions for part in _command(f"nox -s {name}", sessions[name])]
+    parts += [*_flags_of_a_run(), "## Keys"]
+    for title, row in _TABLES:
+        rows = ([f"`{key.name}`", _value(key), key.meaning] for key in keys_of(row))
+        parts += [f"### {title}", _table(["Key", "Value", "Meaning"], rows)]
+    statuses = ([f"`{status}`", MEANINGS[status]] for status in Status)
+    parts += ["## Statuses", _table(["Status", "Meaning"], statuses), *_refused()]
+    return "\n\n".join(parts) + "\n"
+
+
+def _command(title: str, parser: argparse.ArgumentParser) -> Iterator[str]:
+    yield f"### {title}"
+    yield (parser.description or "").strip().replace("After --,", "After `--`,")
+    if examples := [line.strip() for line in (parser.epilog or "").splitlines()[1:]]:
+        yield "\n".join(["```sh", *examples, "```"])
+    _, *own = parser._actions
+    shared = [
+        action for action in own if action.dest in OPTIONS and action.default == argparse.SUPPRESS
+    ]
+    if len(shared) > len(OPTIONS) / 2:
+        own = [action for action in own if action not in shared]
+        yield "It takes the [flags of a run](#flags-of-a-run)."
+    if own:
+        yield _table(["Argument", "Meaning"], map(_argument, own))
+
+
+def _flags_of_a_run() -> Iterator[str]:
+    yield "## Flags of a run"
+    yield "A session takes these after `--`, as in `nox -s inductor_timm-1 -- --only repvgg_a2`."
+    add_flags(parser := argparse.ArgumentParser(add_help=False), OPTIONS)
+    for group in (each for each in parser._action_groups if each._group_actions):
+        yield f"### {str(group.title).capitalize()}"
+        yield _table(["Flag", "Meaning"], map(_argument, group._group_actions))
+
+
+def _argument(action: argparse.Action) -> list[str]:
+    value = "|".join(map(str, action.choices or ())) or str(action.metavar or action.dest.upper())
+    names = [f"`{flag}`" for flag in action.option_strings] or [f"`{value}`"]
+    if action.option_strings and action.nargs != 0:
+        names[0] = f"`{action.option_strings[0]} {value}`"
+    text = action.help or ""
+    return [", ".join(names), f"{text[:1].upper()}{text[1:]}."]
+
+
+def _value(key: Key) -> str:
+    kind = key.kind
+    words = {inspect.AnyType: "see its meaning", inspect.DataclassType: "a table"}
+    text = words.get(type(kind)) or in_words(kind).removesuffix(" in quotes")
+    choice = kind.item_type if isinstance(kind, inspect.VarTupleType) else kind
+    if isinstance(choice, inspect.LiteralType):
+        choices = ", ".join(f"`{each}`" for each in choice.values if each)
+        text = f"{'one' if choice is kind else 'any'} of {choices}"
+    return f"{text}; default `{json.dumps(key.default)}`" if key.default else text
+
+
+def _refused() -> Iterator[str]:
+    yield "## Upstream's flags that are refused"
+    flags: dict[str, list[str]] = {}
+    for flag, reason in REFUSED_FLAGS.items():
+        flags.setdefault(reason, []).append(f"`{flag}`")
+    rows = ([", ".join(its), f"{reason[:1].upper()}{reason[1:]}."] for reason, its in flags.items())
+    yield _table(["Flags", "Reason or replacement"], rows)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        f"| {' | '.join(c.replace('|', chr(92) + '|') for c in line)} |" for line in lines
+    )
