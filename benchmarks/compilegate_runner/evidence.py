@@ -33,7 +33,7 @@ def counts(first_frames: int) -> dict[str, int]:
         "autograd_captures": counters["compiled_autograd"]["captures"],
         "autograd_compiles": counters["compiled_autograd"]["compiles"],
         "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
-        "recompiles": frames["total"] - first_frames,
+        "recompiles": frames["total"] - first_frames - counters["compiled_autograd"]["captures"],
         "recompile_limits_hit": sum(given_up),
     }
 

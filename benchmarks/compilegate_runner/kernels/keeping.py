@@ -37,6 +37,8 @@ def keep_kernels(job: Job) -> None:
     if triton and triton.origin and "TRITON_CACHE_MANAGER" not in os.environ:
         os.environ[TOOLCHAIN] = key_of(job.toolchain, sys.version, code_of(Path(triton.origin)))
         os.environ["TRITON_CACHE_MANAGER"] = f"{__package__}.triton_cache:Manager"
+        # A kernel's name holds its number, so one more kernel would rename all that follow it.
+        importlib.import_module("torch._inductor.config").triton.unique_kernel_names = False
         links = Path(job.scratch, "path")  # compile workers get our path, and need this package
         links.mkdir(exist_ok=True)
         with suppress(FileExistsError):

@@ -78,7 +78,8 @@ class Options:
         key_help="As `--backend` takes it. It is required unless the name gives it.",
         metavar="B", constants=_BACKENDS)
     backend_option: tuple[str, ...] = option((), "--backend-option",
-        "pass one of torch.compile's options; may repeat", _COMPILING, metavar="K=V", free_text=True)
+        "pass one of torch.compile's options; may repeat", _COMPILING, metavar="K=V",
+        free_text=True)
     device: str = option("", "--device -d --devices",
         "run on cpu, cuda, xpu or any other device type",
         _COMPILING, key="device",
