@@ -1,6 +1,10 @@
 """A package index of tiny wheels, so that real installers can be tested in seconds."""
 
+import os
 import zipfile
+from pathlib import Path
+
+from helpers import execute
 
 BUILD_BACKEND = """
 import os, pathlib, zipfile
@@ -23,7 +27,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
 """
 
 
-def publish(index, name, version, requires=(), commit="", source=""):
+def publish(index, name, version, requires=(), commit="", source="", program=""):
     module, folder = name.replace("-", "_"), index / name
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{module}-{version}.dist-info"
@@ -38,5 +42,29 @@ def publish(index, name, version, requires=(), commit="", source=""):
     with zipfile.ZipFile(folder / f"{module}-{version}-py3-none-any.whl", "w") as wheel:
         for path, text in files.items():
             wheel.writestr(path, text)
+        if program:
+            script = zipfile.ZipInfo(f"{module}-{version}.data/scripts/{name}")
+            script.external_attr = 0o100755 << 16
+            wheel.writestr(script, f"#!/bin/sh\n{program}\n")
     links = "".join(f'<a href="{each.name}">{each.name}</a>\n' for each in folder.glob("*.whl"))
     (folder / "index.html").write_text(f"<!DOCTYPE html><html><body>{links}</body></html>")
+
+
+def settings_for(index, cache, uv_cache):
+    return {
+        "COMPILEGATE_CACHE": str(cache),
+        "UV_CACHE_DIR": str(uv_cache),
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_FIND_LINKS": "",
+        "PIP_EXTRA_INDEX_URL": "",
+        "PIP_INDEX_URL": index.as_uri(),
+    }
+
+
+def python_of(done):
+    assert done.code == 0, done.text
+    return Path(done.out.splitlines()[-1])
+
+
+def ask(python, code):
+    return execute([python, "-c", code], python.parent).out.strip()

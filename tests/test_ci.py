@@ -1,8 +1,12 @@
 """The matrix, the workflows, and the GitHub client."""
 
 import json
+import os
 import re
+import sys
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +14,9 @@ from compilegate import UsageError
 from compilegate.catalog.project import load_project
 from compilegate.ci.github import GitHub
 from compilegate.ci.matrix import matrix
-from helpers import ROOT
+from compilegate.store.targets import Key
+from compilegate_runner.records import Site
+from helpers import ROOT, commit, execute, git, record, save
 
 PROJECT = load_project(ROOT)
 
@@ -119,3 +125,124 @@ def test_a_refused_token_is_named_but_not_shown(github, monkeypatch):
 def test_submitting_without_slurm_says_so(repo):
     done = repo.cli("submit", "cpu_inductor_timm", PATH="")
     assert done.code == 2 and "slurm" in done.text.lower()
+
+
+WORKFLOWS = [
+    *(ROOT / ".github" / "workflows").glob("*.yml"),
+    ROOT / "sessions" / "compilegate" / "onboarding" / "templates" / "workflow.yml",
+]
+
+
+@pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
+def test_every_job_has_a_time_limit_and_pinned_actions_and_the_report_always_runs(path):
+    text = path.read_text()
+    assert text.count("runs-on:") == text.count("timeout-minutes:")
+    assert all(re.fullmatch("[0-9a-f]{40}", at) for at in re.findall(r"uses: \S+@(\S+)", text))
+    assert ("\n  report:" in text) == ("needs: [plan, shard]\n    if: always()" in text)
+
+
+def test_the_report_fails_when_planning_did(repo):
+    save(repo.root / "results" / "run.csv", record("a"))
+    done = repo.cli("report", "results", "--matrix=")
+    assert done.code == 2 and "planning failed" in done.text
+
+
+def test_a_fresh_fork_leaves_out_what_cannot_run_and_its_report_says_so(repo):
+    periodic = json.loads(repo.cli("matrix", "periodic", "--runnable").out)
+    assert {each["runner"] for each in periodic["include"]} == {"ubuntu-latest"}
+    assert any(each.startswith("pr_time_benchmarks: ") for each in periodic["left_out"])
+    done = repo.cli(
+        "report", "nowhere", "--matrix", repo.cli("matrix", "nightly", "--runnable").out
+    )
+    assert done.code == 0 and "no cuda runner" in done.out and "PARTIAL" in done.out
+
+
+def test_a_named_runner_brings_its_jobs_back(repo):
+    done = repo.cli("matrix", "nightly", "--runnable", COMPILEGATE_RUNNER_CUDA="mine")
+    assert {(job["runner"], job["timeout"]) for job in json.loads(done.out)["include"]} == {
+        ("mine", 720),
+        ("mine", 240),
+    }
+
+
+def test_a_config_that_is_asked_for_is_never_left_out_in_silence(repo):
+    done = repo.cli("matrix", "periodic", "--runnable", "--selected=inductor_timm")
+    assert done.code == 2 and "RUNNER_CUDA" in done.text
+
+
+def test_record_adds_only_what_is_missing_and_opens_one_pull_request(repo, github, tmp_path):
+    repo.write(
+        "pyproject.toml",
+        """
+        [tool.compilegate]
+        suites.mine.models = { held = "models.py:a", new = "models.py:b", wrong = "models.py:c" }
+        configs.cpu_dynamo_eager_mine = {}
+        """,
+    )
+    repo.write("baselines/default/mine.csv", "name,accuracy,graph_breaks\nheld,pass,5\n")
+    assert re.search(r"pull +cpu +3 +1 +33%", repo.cli("coverage").out)
+    assert len(json.loads(repo.cli("matrix", "pull", "--missing").out)["include"]) == 1
+    commit(repo.root, {".gitignore": "__pycache__"})
+    git(tmp_path, "init", "--bare", "remote.git")
+    git(repo.root, "remote", "add", "origin", tmp_path / "remote.git")
+    models = record("held"), record("new"), record("wrong", "fail_accuracy", "it differs")
+    values = ((Key("a CPU", "timed", "new", "speedup"), 1.5),)
+    save(tmp_path / "results" / "run.csv", *models, suite="mine", gated_values=values)
+    for _ in range(2):
+        assert repo.cli("record", tmp_path / "results", "--pr").code == 0
+    rows = git(tmp_path / "remote.git", "show", "record/baselines:baselines/default/mine.csv")
+    assert [(row.split(",")[0], row.split(",")[7]) for row in rows.splitlines()[2:]] == [
+        ("held", "5"),
+        ("new", "0"),
+    ]
+    targets = git(repo.root, "show", "record/baselines:baselines/default/targets.csv")
+    assert "a CPU,timed,new,speedup,1.5" in targets
+    (pull,) = github.items["pulls"]
+    assert "wrong in" in pull["body"] and git(repo.root, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [(200, {"can_approve_pull_request_reviews": False})],
+        [(403, {"message": "Resource not accessible"}), (403, {"message": "not permitted"})],
+    ],
+)
+def test_a_repository_that_forbids_pull_requests_is_noticed_first(github, answers):
+    github.refusals += answers
+    with pytest.raises(UsageError, match="Allow GitHub Actions to create"):
+        GitHub().require_may_open_pull_requests("main")
+
+
+def test_a_422_is_no_problem_of_the_tokens(github):
+    github.refusals += [(403, {}), *[(422, {"message": "No commits between main and main"})] * 2]
+    GitHub().require_may_open_pull_requests("main")
+    with pytest.raises(UsageError, match=r"No commits between.*The token is fine"):
+        GitHub().labels(1)
+
+
+def test_a_new_graph_break_is_an_annotation_on_its_line(repo):
+    site = Site("print, 100%\n::warning::", "models.py:3", "print(x)")
+    broken = replace(record("a,b", graph_breaks=1), breaks=(site,))
+    save(repo.root / "results" / "run.csv", broken, budgets={"a,b": {"graph_breaks": 0}})
+    done = repo.cli(
+        "report", "results", "--summary", GITHUB_STEP_SUMMARY=str(repo.root / "summary")
+    )
+    (line,) = [each for each in done.out.splitlines() if each.startswith("::")]
+    assert line.startswith(
+        "::error file=models.py,line=3,title=a%2Cb in cfg run::graph_breaks is 1"
+    )
+    assert line.endswith("print, 100%25 ::warning::")
+
+
+def test_the_workflows_script_adds_results_to_the_history_branch(tmp_path):
+    head = commit(tmp_path / "clone", {"noxfile.py": ""})
+    git(tmp_path, "init", "--bare", "remote.git")
+    git(tmp_path / "clone", "remote", "add", "origin", tmp_path / "remote.git")
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for run_id in "ab":
+        save(tmp_path / run_id / "run.csv", record("a"), commit=head, run_id=run_id)
+        script = [ROOT / ".github" / "add-to-history", tmp_path / run_id]
+        assert execute(script, tmp_path / "clone", path).code == 0
+    stored = git(tmp_path / "remote.git", "ls-tree", "-r", "--name-only", "compilegate-history")
+    assert [each.split("/")[1] for each in stored.splitlines()] == [head, head]

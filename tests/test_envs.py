@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -18,8 +17,8 @@ from compilegate.envs.installer import Installer
 from compilegate.envs.locks import lock_for
 from compilegate.envs.pins import Pin, PinSet, parse_pin
 from compilegate.running.workspace import needs_of
-from helpers import ROOT, commit, execute, git
-from index import BUILD_BACKEND, publish
+from helpers import ROOT, commit, git
+from index import BUILD_BACKEND, ask, publish, python_of, settings_for
 
 TORCH = Pin(
     name="torch", package="torch", module="torch", repository="https://example.invalid/torch"
@@ -37,14 +36,7 @@ def settings(tmp_path_factory):
     publish(index, "torch", "4.0", source="raise OSError('libcuda is missing')")
     for version in ("1.0", "2.0"):
         publish(index, "torchvision", f"0.{version}", [f"torch=={version}"])
-    return {
-        "COMPILEGATE_CACHE": str(tmp_path_factory.mktemp("cache")),
-        "UV_CACHE_DIR": str(tmp_path_factory.mktemp("uv")),
-        "PIP_CONFIG_FILE": os.devnull,
-        "PIP_FIND_LINKS": "",
-        "PIP_EXTRA_INDEX_URL": "",
-        "PIP_INDEX_URL": index.as_uri(),
-    }
+    return settings_for(index, tmp_path_factory.mktemp("cache"), tmp_path_factory.mktemp("uv"))
 
 
 @pytest.fixture
@@ -52,15 +44,6 @@ def repo(repo, settings):
     repo.env.update(settings)
     repo.write("pins/torch.txt", "torch==2.0\n")
     return repo
-
-
-def python_of(done):
-    assert done.code == 0, done.text
-    return Path(done.out.splitlines()[-1])
-
-
-def ask(python, code):
-    return execute([python, "-c", code], python.parent).out.strip()
 
 
 @pytest.mark.parametrize(
@@ -121,13 +104,13 @@ def test_no_text_in_a_pin_becomes_an_option(parts):
         assert not value.startswith("-") and len(value.split()) <= 1
 
 
-@pytest.mark.parametrize("overlay", ["", "pins/torch-2.3"])
+@pytest.mark.parametrize("overlay", ["", "pins/torch-2.3", "pins/torch-2.11"])
 def test_the_committed_locks_match_the_pins_and_name_no_index(overlay):
     project = load_project(ROOT)
     for name in ("torchbench", "timm", "huggingface", "custom"):
         needs = needs_of(project, project.suite(name), overlay and str(ROOT / overlay))
         lock = lock_for(needs, Installer(), strict=True)
-        assert "://" not in lock.text()
+        assert "://" not in lock.text() and not lock.unhashed()
         assert ("transformers" in lock.versions()) == (name in ("torchbench", "huggingface"))
 
 

@@ -67,4 +67,6 @@ class Steps(Probe):
             return record
         last = "".join(f"; at {at.place}: {at.reason}" for at in described.failed_guards[:1])
         text = f"dynamo hit its recompile limit, and the later calls ran in eager{last}"
-        return replace(record, status=Status.FELL_BACK, causes=(Cause(text, "fell back"),))
+        source = "".join(at.place for at in described.failed_guards[:1])
+        cause = Cause(text, "fell back", source=source)
+        return replace(record, status=Status.FELL_BACK, causes=(cause,))

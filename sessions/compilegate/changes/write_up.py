@@ -85,6 +85,8 @@ def _place(record: Record, findings: Findings) -> Iterator[str]:
         op = f"{code(at.backward)}, the backward of {op}," if findings.in_backward else op
         module = f" in the module {code(at.module)}" if at.module else ""
         yield f"It is {op}{module} at {code(at.place)}:\n\n{_block(at.code, 'python')}"
+        if not findings.finished:
+            yield "The time limit ended the search, so the fault may lie in one of its neighbours."
         rows = [[each.op, each.module, each.place] for each in findings.ops[-_MOST_OPS:]]
         yield f"The fault needs {len(findings.ops)} of the model's {findings.recorded_ops} ops:"
         yield markdown_table([["op", "module", "line"], *rows])

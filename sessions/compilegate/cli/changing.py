@@ -71,7 +71,7 @@ def compare(old: str, new: str, code: bool, markdown: Path | None, rest: Sequenc
         are_refs = not (Path(old).is_dir() or Path(new).is_dir())
         changed = Repository(project.root).changed_code(old, new) if are_refs else []
         warning = (
-            f"{len(changed)} files other than pins differ between {old} and {new}, such as "
+            f"{old} and {new} differ in more than their pins, such as "
             f"{''.join(changed[:1])}. Both sides run the work tree's code; --code runs their own."
         )
         if changed:

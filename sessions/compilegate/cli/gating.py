@@ -138,10 +138,19 @@ def coverage(workflows: list[str], pins: str, by_config: bool) -> int:
             counted = of_config(project, config, pins and os.path.abspath(pins))
             totals[line] = totals.get(line, Coverage()).plus(counted)
     rows: list[list[object]] = [
-        ["workflow", "config" if by_config else "device", "model-runs", "with a row", "share"]
+        [
+            "workflow",
+            "config" if by_config else "device",
+            "model-runs",
+            "with a row",
+            "share",
+            "measured there",
+        ]
     ]
-    for line, (planned, with_row, _) in totals.items():
-        rows += [[*line, planned, with_row, f"{with_row / planned:.0%}"]] if planned else []
+    for line, (planned, with_row, measured, _) in totals.items():
+        rows += (
+            [[*line, planned, with_row, f"{with_row / planned:.0%}", measured]] if planned else []
+        )
     say(table(rows))
     if untargeted := [name for each in totals.values() for name in each.untargeted]:
         say(f"\nGates with no target: {', '.join(dict.fromkeys(untargeted))}")

@@ -1,0 +1,169 @@
+"""History, flaky models, and compare, bisect and compat across a repository's own commits."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compilegate.reports import trends, trends_page
+from compilegate.store import history
+from compilegate.store.history import Commit, Entry, Point
+from helpers import Repo, commit, git, record, save, timed
+
+TABLE = """
+    [tool.compilegate]
+    suites.mine.models.net = "net.py:net"
+    configs.cpu_dynamo_eager_mine = {}
+"""
+NET = """
+    import torch
+
+    def net():
+        def forward(x):
+            for _ in range({layers}):
+                x = x.sin()
+            {extra}
+            return x.cos()
+
+        return forward, (torch.randn(4),)
+"""
+SELECTION = ("--", "cpu_dynamo_eager_mine")
+
+
+def changes(*points, machines=None):
+    commits = [Commit(f"{index:040}", index, "") for index in range(len(points))]
+    entries = [
+        Entry(version=1, commit=commit, key="run", machine=machine, models={"net": point})
+        for commit, point, machine in zip(commits, points, machines or "a" * 99, strict=False)
+    ]
+    return [(s.index, s.metric.field) for _, s in trends.trends_of(commits, entries).changes]
+
+
+@pytest.mark.parametrize(
+    ("field", "usual", "noise", "step"),
+    [
+        ("graph_breaks", 1, 1, 2),
+        ("recompiles", 0, 0, 1),
+        ("cost", 1000, 1010, 1100),
+        ("seconds", 1.3, 2.9, 110.0),
+        ("speedup", (2.0, 1.9, 2.1), (1.8, 1.7, 1.9), (1.2, 1.1, 1.3)),
+        ("memory", 1000, 1020, 1500),
+    ],
+)
+def test_a_step_is_flagged_at_its_commit_and_noise_is_not(field, usual, noise, step):
+    points = (Point("pass", **{field: value}) for value in (usual, noise, step, step))
+    assert changes(*points) == [(2, field)]
+
+
+def test_times_are_compared_only_on_one_machine():
+    points = (Point("pass", seconds=seconds) for seconds in (1, 30, 1, 90))
+    assert changes(*points, machines="abab") == [(3, "seconds")]
+
+
+@given(st.lists(st.sampled_from(["pass", "crashed", "timeout"]), min_size=1, max_size=8))
+def test_every_change_of_status_is_found_and_no_other(statuses):
+    wanted = [at for at in range(1, len(statuses)) if statuses[at] != statuses[at - 1]]
+    assert changes(*map(Point, statuses)) == [(at, "status") for at in wanted]
+
+
+@pytest.mark.parametrize(
+    "helped",
+    [{"reused": True}, {"effects": {"kernels_kept": 3}}, {"effects": {"graph_cache_hits": 1}}],
+)
+def test_reused_and_warm_times_stay_out(helped):
+    assert Point.of(timed("a", 2.0)).seconds == 1.5
+    assert Point.of(replace(timed("a", 2.0), **helped)).seconds is None
+
+
+def test_the_page_marks_steps_and_bumps_and_keeps_text_as_text():
+    commits = [Commit(f"{index:040}", index, "<script>x</script>") for index in range(2)]
+    entries = [
+        Entry(version=1, commit=at, pins={"torch": str(n)}, models={"<b>": Point("pass", n)})
+        for n, at in enumerate(commits)
+    ]
+    page = trends_page.as_html(trends.trends_of(commits, entries))
+    assert page.count("<circle") == page.count('class="bump"') == 1
+    assert "torch 0 to 1" in page and "<script>x" not in page and "&lt;b&gt;" in page
+
+
+@pytest.fixture
+def stored(repo):
+    """A commit, at which the store has seen `a` pass."""
+    head = commit(repo.root, {".gitignore": "*.csv\n*.json\n__pycache__"})
+    save(repo.root / "first" / "run.csv", record("a"), commit=head, run_id="first")
+    assert repo.cli("history", "--add", "first").code == 0
+    return head
+
+
+def test_stores_merge_by_copying_and_a_damaged_file_is_named_and_skipped(repo, stored):
+    later = commit(repo.root, {})
+    save(repo.root / "second" / "run.csv", record("a", graph_breaks=2), commit=later, run_id="2")
+    repo.cli("history", "--add", "second", "--store=other")
+    shutil.copytree(repo.root / "other", repo.root / history.USUAL_STORE, dirs_exist_ok=True)
+    repo.write(f"{history.USUAL_STORE}/{later[:2]}/{later}/cut.json", '{"version": 1, "com')
+    done = repo.cli("history")
+    assert done.code == 0 and "cut.json" in done.text
+    assert f"{later[:10]} (change) a in cfg run: graph breaks went from 0 to 2" in done.out
+
+
+def test_results_of_uncommitted_code_are_not_stored(repo, stored):
+    save(repo.root / "edited" / "run.csv", record("a"), commit=stored, dirty=True)
+    done = repo.cli("history", "--add", "edited")
+    assert done.code == 2 and "uncommitted" in done.text
+
+
+@pytest.mark.parametrize("same_commit", [True, False])
+def test_a_failure_is_called_flaky_only_at_the_same_commit_and_stays_red(repo, stored, same_commit):
+    failure = record("a", "fail_accuracy", "it differs")
+    save(repo.root / "second" / "run.csv", failure, commit=stored if same_commit else "f" * 40)
+    done = repo.cli("report", "second")
+    assert done.code == 1
+    assert ("flaky" in done.out) == ('model = "a", suite = "suite"' in done.out) == same_commit
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """The second commit cannot run, the third slows compiling, and the fourth breaks the graph."""
+    repo = Repo(tmp_path_factory.mktemp("project"))
+    versions = [(2, "", TABLE), (2, "", "[oops"), (60, "", TABLE), (60, "print(end='')", TABLE)]
+    repo.commits = [
+        commit(
+            repo.root,
+            {
+                "net.py": NET.format(layers=layers, extra=extra),
+                "pyproject.toml": table,
+                ".gitignore": "__pycache__\n*.html",
+            },
+        )[:10]
+        for layers, extra, table in versions
+    ]
+    repo.write("net.py", "raise SystemExit('the work tree must not run')")
+    return repo
+
+
+def test_history_runs_each_commits_own_code_once(project):
+    done = project.cli("history", "HEAD~3..HEAD", "--html=page.html", *SELECTION)
+    lines = [line for line in done.out.splitlines() if "compile time" not in line]
+    first, gap, slow, broken = project.commits
+    assert done.code == 0 and lines[0].startswith(f"{gap} (change) a gap: "), done.text
+    assert lines[1].startswith(slow) and "compile cost" in lines[1] and f"since {first}" in lines[1]
+    assert lines[2].startswith(broken) and "graph breaks went from 0 to" in lines[2]
+    assert git(project.root, "status", "--porcelain") == "M net.py"
+    again = project.cli("history", "HEAD~3..HEAD", *SELECTION)
+    assert again.out == done.out and again.text.count("compilegate: running ") == 1
+
+
+def test_bisect_finds_the_commit_that_slowed_compiling(project):
+    first, _, slow, _ = project.commits
+    done = project.cli("bisect", f"--good={first}", f"--bad={slow}", *SELECTION)
+    assert done.code == 1 and "stepped over" in done.out, done.text
+    assert slow in done.out.splitlines()[-1] and first not in done.out.splitlines()[-1]
+
+
+def test_compare_runs_each_sides_code_only_when_asked_and_says_so(project):
+    done = project.cli("compare", "HEAD~", "HEAD", "--code", *SELECTION)
+    assert done.code == 1 and "graph_breaks went from 0 to" in done.out, done.text
+    done = project.cli("compare", "HEAD~", "HEAD", "--", "mine", "--only=nothing")
+    assert "such as net.py" in done.text and "--code" in done.text
