@@ -19,6 +19,7 @@ class Ref:
     """Stands for a tensor, or for a number that differs between calls."""
 
     number: int
+    negated: bool = field(default=False, compare=False)  # a use of a number, as in `-limit`
 
 
 @dataclass(frozen=True, eq=False)

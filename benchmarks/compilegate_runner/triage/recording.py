@@ -172,6 +172,8 @@ def merged(traces: Sequence[Trace]) -> tuple[tuple[Op, ...], tuple[dict[Ref, Any
     def shared(series: tuple[Any, ...]) -> Any:
         if not is_number(series[-1]) or len(set(series)) == 1:
             return series[-1]
+        if all(isinstance(number, float) and number < 0 for number in series):
+            return replace(shared(tuple(-number for number in series)), negated=True)
         ref = refs.setdefault(repr(series), Ref(-1 - len(refs)))
         for call, number in zip(calls, series, strict=True):
             call[ref] = number

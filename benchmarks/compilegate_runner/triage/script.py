@@ -120,7 +120,8 @@ class Script:
     def _spell(self, value: Any) -> str:
         match value:
             case Ref():
-                return self._names.get(value) or self._spell(self._program.constant(value))
+                name = self._names.get(value) or self._spell(self._program.constant(value))
+                return f"(-{name})" if value.negated else name
             case list():
                 return f"[{', '.join(map(self._spell, value))}]"
             case tuple():
