@@ -121,7 +121,8 @@ class _Race:
 
     def _peer(self, template: str, model: str) -> None:
         """Its cache holds what ours does at the start: Inductor's probes of the C++ compiler."""
-        environ, started = self.env.environ(), time.monotonic()
+        # As ours do: threads that spin would make its processes several times slower in company.
+        environ, started = {"OMP_WAIT_POLICY": "PASSIVE", **self.env.environ()}, time.monotonic()
         with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
             output, cache = Path(scratch, "peer.csv"), Path(scratch, "cache")
             shutil.copytree(toolchain_cache(self.env, environ), cache)
