@@ -138,7 +138,7 @@ def test_every_job_has_a_time_limit_and_pinned_actions_and_the_report_always_run
     text = path.read_text()
     assert text.count("runs-on:") == text.count("timeout-minutes:")
     assert all(re.fullmatch("[0-9a-f]{40}", at) for at in re.findall(r"uses: \S+@(\S+)", text))
-    assert ("\n  report:" in text) == ("needs: [plan, shard]\n    if: always()" in text)
+    assert ("\n  report:" in text) == bool(re.search(r"report:\n.*\n    if: always\(\)", text))
 
 
 def test_the_report_fails_when_planning_did(repo):

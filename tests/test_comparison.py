@@ -156,7 +156,7 @@ def test_a_slice_of_the_sensitivity_session(repo, mode):
     )
     faults = 10 if mode == "--training" else 5
     assert (
-        f"caught: {2 * faults}, missed: 0, rounding: 0, no effect: 0, pass: 4, false alarm: 0"
+        f"caught: {2 * faults}, missed: 0, misnamed: 0, rounding: 0, no effect: 0, pass: 4, false alarm: 0"
         in done.out
     ), done.text
     assert done.code == 0

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compilegate.changes.workload import Case
 from compilegate.reports import trends, trends_page
 from compilegate.store import history
 from compilegate.store.history import Commit, Entry, Point
@@ -55,6 +56,23 @@ def changes(*points, machines=None):
 def test_a_step_is_flagged_at_its_commit_and_noise_is_not(field, usual, noise, step):
     points = (Point("pass", **{field: value}) for value in (usual, noise, step, step))
     assert changes(*points) == [(2, field)]
+
+
+def test_a_model_that_could_not_be_checked_is_a_gap():
+    at = Commit("a" * 40, 0, "")
+    entry = Entry(version=1, commit=at, models={"x": Point("pass")}, unchecked=("y",))
+    assert trends.trends_of([at], [entry]).gaps == {0: "y could not be checked."}
+
+
+def test_a_model_is_the_same_case_in_another_shard():
+    assert Case("cfg", "run", "net", "cfg-1") == Case("cfg", "run", "net", "cfg-2")
+
+
+def test_a_pin_set_that_cannot_run_is_a_gap(repo):
+    table = TABLE.replace("{}", "{ pin_sets = ['old'] }")
+    commit(repo.root, {"pyproject.toml": table, "old/torch.txt": "nonsense"})
+    done = repo.cli("history", "HEAD..HEAD", *SELECTION)
+    assert done.code == 2 and "a gap: cpu_dynamo_eager_mine-1 could not run with old" in done.out
 
 
 def test_times_are_compared_only_on_one_machine():

@@ -13,9 +13,10 @@ from compilegate.catalog.project import load_project
 from compilegate.envs import candidates, indexes
 from compilegate.envs import git as remotes
 from compilegate.envs.builds import Build, parse_build
-from compilegate.envs.lock_files import Lock, read_lock, without_password
+from compilegate.envs.lock_files import Lock, read_lock
 from compilegate.envs.wheels import release_requirement
 from compilegate.running.workspace import all_pins, needs_of
+from compilegate.support.secrets import without_password
 from helpers import ROOT, commit, git
 from index import BUILD_BACKEND, ask, publish, python_of, settings_for
 
@@ -75,6 +76,8 @@ def test_refreshing_a_lock_does_not_bless_a_swapped_wheel(repo, index, tmp_path)
     repo.write("pins/torch.txt", "torch==3.0")
     repo.cli("lock", "custom", UV_CACHE_DIR=str(tmp_path / "another"))
     assert read_lock(lock_of(repo)).packages["numpy==1.0"] == before
+    upgraded = repo.cli("lock", "custom", "--upgrade", UV_CACHE_DIR=str(tmp_path / "third"))
+    assert "the files of numpy==1.0 have changed" in upgraded.text
 
 
 def test_a_lock_without_hashes_works_with_a_notice_until_lock_adds_them(repo):
@@ -176,6 +179,7 @@ def test_a_conflict_with_a_nightly_is_not_called_an_unknown_release(repo, index)
     [
         ("CUDA 12.8", Build("cu128")),
         ("nightly", Build(nightly=True)),
+        ("nightly https://a.invalid/x", Build("", True, "https://a.invalid/x")),
         ("cu130 nightly", Build("cu130", True)),
         (
             "https://a.invalid/nightly/rocm7.0/",
@@ -204,6 +208,15 @@ def test_a_pin_can_be_a_wheel_beside_it_whatever_others_ask_for(repo, tmp_path):
     repo.write("pins/torch.txt", "../my wheels/torch/torch-1.5-py3-none-any.whl  # built here")
     repo.write("pyproject.toml", "tool.compilegate.suites.mine.pins = ['vision']")
     assert ask(python_of(repo.cli("env", "mine")), "import torch; print(torch.local)") == "True"
+    shutil.copytree(repo.root, tmp_path / "elsewhere")
+    repo.root = tmp_path / "elsewhere"
+    assert repo.cli("env", "mine", CI="true").code == 0
+
+
+def test_an_index_with_a_password_is_never_written_to_build_txt():
+    with pytest.raises(UsageError, match="netrc") as error:
+        parse_build("https://me:a-secret@a.invalid/nightly/cpu", "")
+    assert "a-secret" not in str(error.value)
 
 
 def test_upstreams_requirements_file_is_a_pin_with_companions(repo):
@@ -223,6 +236,7 @@ def library(repo, index, tmp_path):
 import subprocess
 assert subprocess.check_output(["tool"], text=True) == "the pinned tool\\n"
 print(*range(100), sep="\\n")
+assert "GITHUB_TOKEN" not in os.environ
 assert os.environ["FLAVOUR"] == "mint", "error: another flavour"
 """
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
@@ -242,7 +256,7 @@ assert os.environ["FLAVOUR"] == "mint", "error: another flavour"
         build.edits = [{{ file = 'python/vendored/value.py', old = '17', new = '20' }}]
         """,
     )
-    repo.env["BUILD_LOG"] = os.devnull
+    repo.env.update(BUILD_LOG=os.devnull, GITHUB_TOKEN="not-for-builds")
     return repo
 
 

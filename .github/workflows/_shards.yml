@@ -18,6 +18,10 @@ on:
         description: Leave out the jobs that have no runner or no target, and say so in the report
         type: boolean
         default: false
+    outputs:
+      report:
+        description: It is `success` if the report passed, as it may although a shard failed
+        value: ${{ jobs.report.outputs.outcome }}
     secrets:
       HF_TOKEN:
         required: false
@@ -98,12 +102,14 @@ jobs:
           path: ~/.cache/compilegate/kernels
           key: kernels-${{ matrix.id }}-${{ github.run_id }}
 
-  # The required check. It is never skipped, since GitHub would count that as a pass.
+  # It is never skipped, since GitHub would count that as a pass.
   report:
     needs: [plan, shard]
     if: always()
     runs-on: ubuntu-latest
     timeout-minutes: 15
+    outputs:
+      outcome: ${{ steps.report.outcome }}
     permissions:
       contents: read
       pull-requests: write
@@ -126,6 +132,7 @@ jobs:
         continue-on-error: true # there is none at first
         with: { ref: compilegate-history, path: .compilegate/history, persist-credentials: false }
       - name: Report
+        id: report
         env:
           MATRIX: ${{ needs.plan.outputs.matrix }}
           GITHUB_TOKEN: ${{ github.token }}

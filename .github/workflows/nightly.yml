@@ -61,7 +61,7 @@ concurrency:
   group: nightly-${{ github.ref }}-${{ github.event_name }}
 
 jobs:
-  benchmarks:
+  nightly:
     uses: ./.github/workflows/_shards.yml
     permissions:
       contents: read

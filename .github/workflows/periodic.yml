@@ -17,7 +17,7 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'push' }}
 
 jobs:
-  benchmarks:
+  periodic:
     uses: ./.github/workflows/_shards.yml
     permissions:
       contents: read

@@ -31,3 +31,14 @@ jobs:
       HF_TOKEN: ${{ secrets.HF_TOKEN }}
     with:
       workflows: pull
+
+  # The required check. It is never skipped, since GitHub would count that as a pass.
+  report:
+    needs: [tests, benchmarks]
+    if: always()
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    steps:
+      - env:
+          RESULTS: ${{ needs.tests.result }} ${{ needs.benchmarks.outputs.report }}
+        run: test "$RESULTS" = "success success"

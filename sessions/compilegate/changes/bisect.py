@@ -88,7 +88,9 @@ def _narrow(
     def is_bad(index: int) -> bool | None:
         try:
             now = run(index, {case: first[case] for case in good})
-            return any(regression(good[case], record_of(now, case)) for case in now)
+            for case in good.keys() - now.keys():
+                raise UsageError(f"it has no {case}")
+            return any(regression(good[case], record_of(now, case)) for case in good)
         except UsageError as error:
             say(f"stepped over {names[index]}: {one_line(str(error))[:200]}")
             return None

@@ -14,7 +14,7 @@ from compilegate_runner.records import Record, Status
 from ..envs.candidates import Move
 from ..envs.git import git
 from ..envs.lock_files import Lock
-from ..envs.pins import Pin
+from ..envs.pins import Pin, anchor_wheels
 from ..gate.outcomes import Outcome, outcomes_of
 from ..gate.rules import break_signature, sites
 from ..gate.worse import slower_to_compile, worse
@@ -60,6 +60,7 @@ def stage_side(workload: Workload, name: str, side: str) -> Path:
         with tarfile.open(fileobj=io.BytesIO(archive.read_bytes())) as tar:
             tar.extractall(folder.parent, filter="data")
         archive.unlink()
+        anchor_wheels(folder, root / "pins")
     return folder
 
 
@@ -110,7 +111,13 @@ def compare_code(code: OwnCode, old: str, new: str) -> Comparison:
         raise UsageError(f"{old} and {new} have no model in common. Select others.")
     comparison = Comparison({}, _differences(*versions), common)
     comparison.notes += [f"only {old} has {case}" for case in before if case not in after]
-    comparison.notes += [f"only {new} has {case}" for case in after if case not in before]
+    for case in (case for case in after if case not in before):
+        if (added := record_of(after, case)).status is Status.PASS:
+            comparison.notes.append(f"only {new} has {case}")
+        else:
+            comparison.regressions.append(
+                Change(case, f"it is new, and {added.status}: {added.cause}")
+            )
     ends = f"--good {commits[0].short} --bad {commits[1].short}"
     advice = f"to find the commit: compilegate bisect {ends} -- {shlex.join(code.words)}"
     return _sorted_into(comparison, before, dict.fromkeys(common, advice))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -79,8 +78,7 @@ def as_markdown(table: Sequence[Column]) -> str:
 
 
 def _run(case: Case) -> str:
-    config = re.sub(r"-\d+$", "", case.session)
-    return f"{config}, {case.run}"
+    return f"{case.config}, {case.run}"
 
 
 def _cell(column: Column, case: Case | None) -> str:

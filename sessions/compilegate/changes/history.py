@@ -23,8 +23,8 @@ def run_missing(code: OwnCode, commits: Sequence[Commit], store: Path) -> None:
     selection = digest(list(code.words))
     for commit in commits:
         known = [e for e in history.entries(store, [commit.id]) if e.selection == selection]
-        whole = [entry for entry in known if not entry.gap]
-        if whole and len(whole) >= whole[0].runs:
+        whole = [entry for entry in known if not (entry.gap or entry.unchecked)]
+        if whole and len({(e.key, *e.models) for e in whole}) >= whole[0].runs:
             continue
         try:
             runs = {run.run_id: run for run in code.run(commit).values()}

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 from ..catalog.configs import Config
 from ..catalog.flags import parse_flags
@@ -16,7 +15,7 @@ from ..catalog.plan import make_plan
 from ..catalog.project import Project
 from ..envs.candidates import Move
 from ..envs.lock_files import Lock
-from ..envs.pins import PinSet, load_pins
+from ..envs.pins import PinSet, anchor_wheels, load_pins
 from ..options.table import Options
 from ..reports.merge import require_complete
 from ..running.bench import bench
@@ -30,12 +29,14 @@ from ..support.errors import UsageError, unknown
 from .commits import Repository
 
 
-class Case(NamedTuple):
-    """One model in one run of one session, or of a suite that is benchmarked directly."""
+@dataclass(frozen=True)
+class Case:
+    """One model in one run of a config or a suite, whichever shard's ``session`` it is in."""
 
-    session: str
+    config: str
     run: str
     model: str
+    session: str = field(compare=False)
 
     def __str__(self) -> str:
         return f"{self.model} in {self.session}, {self.run}"
@@ -74,8 +75,7 @@ class Workload:
                 each.name for each in source.iterdir() if each.is_dir() and each.name != "locks"
             ]
             shutil.copytree(source, folder, ignore=lambda *_: sets, copy_function=shutil.copyfile)
-            wheels = (pin for pin in self.pins(source).pins.values() if pin.wheel)
-            moves = (Move(tuple(wheels)), *moves)  # which may be given from the folder copied
+            anchor_wheels(folder, source)
         for move in moves:
             move.write(folder)
         return folder
@@ -94,7 +94,7 @@ class Workload:
         for session in places or [self.suite]:
             user = self.user | own | Options(output_directory=str(folder))
             if only is not None:
-                cases = [case for case in only if case.session == session]
+                cases = [case for case in only if _session_for(case, places) == session]
                 if not cases:
                     continue
                 selectors = {only[case].selectors.get(case.model, case.model) for case in cases}
@@ -102,18 +102,27 @@ class Workload:
                 if places:
                     user |= Options(run=tuple(sorted({only[case].name for case in cases})))
             if places:
-                runs = Session(self.project, *places[session], user).run()
+                ours = Session(self.project, *places[session], user)
+                runs = ours.run()
+                if ours.lost:
+                    raise UsageError(f"{session} could not run with {', '.join(ours.lost)}.")
             else:
                 runs = dict([bench(self.project, session, user)])
             require_complete(runs.values(), "evidence")
             measured.update(
                 {
-                    Case(session, _run_name(run), name): run
+                    Case(run.place.config or session, _run_name(run), name, session): run
                     for run in runs.values()
                     for name in run.records
                 }
             )
         return {case: run for case, run in measured.items() if only is None or case in only}
+
+
+def _session_for(case: Case, places: Mapping[str, tuple[Config, int]]) -> str:
+    """Its own, unless that shard is gone. Any shard can run a model that is named."""
+    others = (session for session, (config, _) in places.items() if config.name == case.config)
+    return case.session if case.session in places else next(others, case.session)
 
 
 def _run_name(run: Results) -> str:

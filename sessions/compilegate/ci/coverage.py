@@ -32,10 +32,6 @@ class Coverage(NamedTuple):
             self.untargeted + other.untargeted,
         )
 
-    @property
-    def is_whole(self) -> bool:
-        return self.with_row == self.planned and not self.untargeted
-
 
 def of_config(project: Project, config: Config, pins: str = "") -> Coverage:
     sets, shards = [pins] if pins else pin_sets(project, config) or [""], range(config.shards)

@@ -70,7 +70,8 @@ def runnable(
 ) -> tuple[list[Job], list[str]]:
     """The jobs that can run here and say something, and why each other config is left out.
 
-    For ``recording``, those are the jobs that lack a baseline row or a target.
+    For ``recording``, those are the jobs that lack a baseline row, and all that have a gate: its
+    targets may be another machine's.
     """
     kept, reasons = [], {}
     for row in rows:
@@ -84,7 +85,7 @@ def runnable(
             reasons[config.name] = f"no {device} runner is named; set RUNNER_{device.upper()}"
         elif held.untargeted and not recording:
             reasons[config.name] = "its gate has no target; run the `record` workflow"
-        elif not (recording and held.is_whole):
+        elif gated or not (recording and held.with_row == held.planned):
             kept.append(row)
     configs: dict[str, list[str]] = {}
     for name, reason in reasons.items():

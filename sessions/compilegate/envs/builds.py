@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ..support.errors import UsageError
+from ..support.secrets import without_password
 
 BUILD_FILE = "build.txt"
 
@@ -26,18 +27,26 @@ class Build:
 
     def text(self) -> str:
         words = "/".join(filter(None, ["nightly" * self.nightly, self.flavour]))
-        return f"{self.index or words or 'default'}\n"
+        return "".join(f"{line}\n" for line in (words or "default", self.index) if line)
 
 
 def parse_build(text: str, where: str) -> Build:
-    """A flavour, ``nightly``, both, or the address of an index whose path ends in them."""
-    index = text if re.fullmatch(r"(?:https?|file)://\S+", text) else ""
-    words = re.findall(r"[^\s/,]+", (urlsplit(index).path if index else text).lower())
-    flavour = " ".join(word for word in words[-1 if index else 0 :] if word != "nightly")
+    """A flavour, ``nightly`` and an index's address, whose path may give the other two."""
+    found = re.search(r"(?:https?|file)://\S+", text)
+    index, text = (found[0], text.replace(found[0], "")) if found else ("", text)
+    if without_password(index) != index:
+        raise UsageError(
+            f"{where}: the index's address holds a password or a query, and would be committed "
+            "with it. Put your credentials in ~/.netrc."
+        )
+    words = re.findall(r"[^\s/,]+", text.lower())
+    from_path = not words and bool(index)
+    words = urlsplit(index).path.lower().strip("/").split("/") if from_path else words
+    flavour = " ".join(word for word in words[-1 if from_path else 0 :] if word != "nightly")
     if cuda := re.fullmatch(r"(?:cuda ?)?(\d+)\.(\d)", flavour):
         flavour = f"cu{cuda[1]}{cuda[2]}"
     known = re.fullmatch(r"cpu|xpu|cu\d+|rocm\d[\d.]*", flavour)
-    if not (known or index or flavour == "default" or words == ["nightly"]):
+    if not (known or from_path or flavour == "default" or words == ["nightly"]):
         raise UsageError(
             f"{where}: {text[:40]!r} is no torch build. Write cpu, cu128, nightly/cpu, or the "
             "address of an index."

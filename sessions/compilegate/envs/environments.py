@@ -21,7 +21,7 @@ from ..support import commands
 from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import UsageError
-from ..support.files import digest, read_json, write_json
+from ..support.files import digest, file_stamp, read_json, write_json
 from ..support.progress import live
 from . import wheels
 from .installer import (
@@ -72,7 +72,8 @@ def pinned(needs: Needs, *, strict: bool) -> Iterator[Environment]:
     built = sorted(
         repr((pin.commit, pin.build)) for pin in needs.pins.packages() if pin.from_source
     )
-    key = digest(lock.fingerprint(), built, needs.project, interpreter_key())
+    local = [(pin.wheel, file_stamp(pin.wheel)) for pin in needs.pins.packages() if pin.wheel]
+    key = digest(lock.fingerprint(), [*built, *local], needs.project, interpreter_key())
     home = cache_directory("envs") / key
     with locked(f"use-{key}", "the pruning of an env", shared=True):
         with locked(f"build-{key}", f"another session to build the {needs.name} env"):
@@ -95,7 +96,7 @@ def _installed(pins: PinSet, lock: Lock) -> list[Pin]:
     return [
         pin
         for pin in pins.packages()
-        if not pin.marker or pin.from_source or pin.package in lock.versions()
+        if not pin.marker or pin.from_source or pin.wheel or pin.package in lock.versions()
     ]
 
 
@@ -129,6 +130,8 @@ def _build(home: Path, needs: Needs, lock: Lock, installer: Installer) -> dict[s
         python = create_virtualenv(folder)
         from_source = [pin for pin in needs.pins.packages() if pin.from_source]
         built = [wheels.wheel_for(pin, needs.pins, installer).as_uri() for pin in from_source]
+        local = (pin for pin in needs.pins.packages() if pin.wheel)
+        built += [wheels.release_requirement(pin, needs.pins.build) for pin in local]
         project = [f"-e {needs.project.as_uri()}"] if needs.project else []
         installer.install(
             python, {**installable(lock, needs), **dict.fromkeys(built + project, ())}

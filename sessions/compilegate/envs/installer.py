@@ -23,7 +23,7 @@ from ..support.cache import cache_directory, locked
 from ..support.console import notice
 from ..support.errors import unknown
 from ..support.files import digest, write_text
-from ..support.secrets import redact, without_url_paths
+from ..support.secrets import is_secret, redact, without_url_paths
 from . import indexes
 from .builds import Build
 
@@ -152,7 +152,9 @@ class Installer:
         options = ["--verbose", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
         command = [str(self._tools), "-m", "pip", "--python", str(python), "wheel", *options]
         path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
-        env = {**variables, **isolated_environ(), "PATH": path}
+        inherited = isolated_environ().items()
+        harmless = {name: value for name, value in inherited if not is_secret(name, value)}
+        env = {**variables, **harmless, "PATH": path}
         log.unlink(missing_ok=True)
         code = commands.logged([*command, "--wheel-dir", folder, source], log, env=env)
         write_text(log, output := redact(log.read_text(errors="replace")))

@@ -40,7 +40,7 @@ class Lock:
     def versions(self) -> dict[str, str]:
         """The packages that this platform and interpreter get."""
         return {
-            canonicalize_name(each.name): str(each.specifier).removeprefix("==")
+            canonicalize_name(each.name): str(each.specifier).lstrip("=")
             for each in map(Requirement, self.packages)
             if each.marker is None or each.marker.evaluate()
         }
@@ -61,12 +61,6 @@ class Lock:
                     line = line.replace(url, whole.geturl())
             restored[line] = hashes
         return restored
-
-
-def without_password(line: str) -> str:
-    """A variable such as ``${TOKEN}``, which the installer fills in, may stay."""
-    line = re.sub(r"(https?://)(?![^/\s@]*\$\{)[^/\s]+@", r"\1", line)
-    return re.sub(r"(https?://[^\s?]+)\?(?![^\s#]*\$\{)[^\s#]*", r"\1", line)
 
 
 def package_name(requirement: str) -> str:

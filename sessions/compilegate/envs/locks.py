@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +14,11 @@ from ..support import commands
 from ..support.console import notice
 from ..support.errors import UsageError, unknown
 from ..support.files import digest, file_name, read_text, shown, write_text
-from ..support.secrets import redact
+from ..support.secrets import redact, without_password
 from ..support.tables import read_toml
 from . import wheels
 from .installer import Hashed, Installer, local_sources
-from .lock_files import Lock, checked_requirement, package_name, read_lock, without_password
+from .lock_files import Lock, checked_requirement, package_name, read_lock
 from .pins import PinSet, same_release
 
 # numpy seeds some models, older Inductors import setuptools, and translation validation needs z3.
@@ -74,9 +73,11 @@ def lock_for(
         )
     notice(f"refreshing the lock {shown(paths[0])}" + ("" if upgrade else f", which {state}"))
     before = next((each.packages for each in (*existing, *nearest)), {})
-    lock = Lock(
-        inputs, _resolve(needs, installer, before, existing[0].packages if existing else {})
-    )
+    lock = Lock(inputs, _resolve(needs, installer, before))
+    if upgrade and paths[0].exists():
+        for line, hashes in read_lock(paths[0]).packages.items():
+            if hashes and set(hashes).isdisjoint(lock.packages.get(line) or hashes):
+                notice(f"the files of {line} have changed. Make sure that you trust the new ones.")
     write_text(paths[0], lock.text())
     return lock
 
@@ -109,7 +110,16 @@ def _inputs(needs: Needs) -> tuple[str, ...]:
     ]
     project = [f"project {_project_digest(needs.project)}"] if needs.project else []
     base = [f"base {digest(list(needs.base.packages))}"] if needs.base else []
-    return tuple(sorted(map(_public, {*_requested(needs), *built, *project, *base})))
+    # A local wheel lies elsewhere in each clone, so a lock has only its name and what it needs.
+    local = {
+        wheels.release_requirement(pin, needs.pins.build): (
+            f"{pin.wheel.name} needing {digest(wheels.dependencies(pin.wheel, needs.pins))}"
+        )
+        for pin in needs.pins.packages()
+        if pin.wheel
+    }
+    requested = (local.get(each, each) for each in _requested(needs))
+    return tuple(sorted(map(_public, {*requested, *built, *project, *base})))
 
 
 def _public(requirement: str) -> str:
@@ -144,7 +154,7 @@ def _gap(lock: Lock, needs: Needs) -> str:
         if not (line.url or re.fullmatch(r"===?[^,*]+", str(line.specifier))):
             return f"gives no exact version of {line.name}"
     held = {**(needs.base.versions() if needs.base else {}), **lock.versions()}
-    built = {pin.package for pin in needs.pins.packages() if pin.from_source}
+    built = {pin.package for pin in needs.pins.packages() if pin.from_source or pin.wheel}
     for wanted in map(Requirement, [*_requested(needs), *_project_requirements(needs.project)]):
         name = canonicalize_name(wanted.name)
         if name in built or (wanted.marker and not wanted.marker.evaluate()):
@@ -154,7 +164,7 @@ def _gap(lock: Lock, needs: Needs) -> str:
     return ""
 
 
-def _resolve(needs: Needs, installer: Installer, preferred: Iterable[str], known: Hashed) -> Hashed:
+def _resolve(needs: Needs, installer: Installer, known: Hashed) -> Hashed:
     """A package that stays keeps its ``known`` hashes: a swapped file must not be locked in."""
     pins = needs.pins
     built = {
@@ -173,7 +183,7 @@ def _resolve(needs: Needs, installer: Installer, preferred: Iterable[str], known
         overrides += [
             wheels.release_requirement(pin, pins.build) for pin in pins.packages() if pin.version
         ]
-    exact = [line for line in preferred if re.match(r"[\w.-]+==[\w.+!]+( ;|$)", line)]
+    exact = [line for line in known if re.match(r"[\w.-]+==[\w.+!]+( ;|$)", line)]
     try:
         resolved = installer.resolve(requirements, exact, overrides, hashes=True)
     except commands.CommandFailed as error:
@@ -182,7 +192,8 @@ def _resolve(needs: Needs, installer: Installer, preferred: Iterable[str], known
             f"the pins of {needs.name} cannot be installed together. Move tied pins together "
             f"(torch, vision and triton), and check your package index.\n{error.output}"
         ) from None
-    present = {*built, *map(package_name, fixed)}
+    own = (pin.package for pin in pins.packages() if pin.wheel)
+    present = {*built, *own, *map(package_name, fixed)}
     local = set(map(package_name, local_sources(resolved)))
     kept = {line.partition(" ;")[0]: hashes for line, hashes in known.items()}
     return {

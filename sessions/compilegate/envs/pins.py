@@ -15,7 +15,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 
 from ..support.errors import UsageError, unknown
-from ..support.files import read_text, shown
+from ..support.files import read_text, shown, write_text
 from ..support.tables import Positive, Table, described, read_row, read_toml
 from .builds import BUILD_FILE, Build, parse_build
 
@@ -190,12 +190,23 @@ def _read_pin(blank: Pin, path: Path) -> Pin:
         text, companions = _apart_from_companions(text, blank.package)
         blank = replace(blank, companions=companions)
     if found := _WHEEL.search(text):
-        named = found[1].strip()
-        named = unquote(urlsplit(named).path) if named.startswith("file:") else named
-        wheel = (path.parent / Path(named).expanduser()).resolve()
+        wheel = _wheel_named(found[1], path.parent)
         text = text.replace(found[0], _release_in(wheel, where))
         return replace(parse_pin(blank, text, where), wheel=wheel)
     return parse_pin(blank, text, where)
+
+
+def _wheel_named(text: str, folder: Path) -> Path:
+    named = text.strip()
+    named = unquote(urlsplit(named).path) if named.startswith("file:") else named
+    return (folder / Path(named).expanduser()).resolve()
+
+
+def anchor_wheels(copy: Path, origin: Path) -> None:
+    """Give whole paths to the wheels in a copy of a folder of pins."""
+    for path in copy.glob("*.[tT][xX][tT]"):
+        if found := _WHEEL.search(text := read_text(path, 64_000)):
+            write_text(path, text.replace(found[1], str(_wheel_named(found[1], origin))))
 
 
 def _apart_from_companions(text: str, package: str) -> tuple[str, tuple[str, ...]]:

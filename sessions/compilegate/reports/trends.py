@@ -147,12 +147,14 @@ def trends_of(commits: Sequence[Commit], entries: Iterable[Entry]) -> Trends:
     series: dict[tuple[str, str], Series] = {}
     pins: dict[str, Mapping[str, str]] = {}
     gaps, bumps, measured = {}, dict[int, dict[str, None]](), set()
+    unchecked: list[tuple[int, str, str]] = []
     for entry in sorted(entries, key=lambda entry: (places[entry.commit.id], entry.started)):
         index = places[entry.commit.id]
         if entry.gap:
             gaps[index] = entry.gap
             continue
         measured.add(index)
+        unchecked += [(index, entry.key, model) for model in entry.unchecked]
         for name, version in entry.pins.items():
             if (was := pins.get(entry.key, {}).get(name, version)) != version:
                 bumps.setdefault(index, {})[f"{name} {was[:20]} to {version[:20]}"] = None
@@ -163,10 +165,14 @@ def trends_of(commits: Sequence[Commit], entries: Iterable[Entry]) -> Trends:
             series[entry.key, model].points.setdefault(index, []).append((entry.machine, point))
     for each in series.values():
         each.find_steps()
+    gaps = {index: gap for index, gap in gaps.items() if index not in measured}
+    for index, key, model in dict.fromkeys(unchecked):
+        if (key, model) not in series or index not in series[key, model].points:
+            gaps[index] = f"{gaps.get(index, '')} {model} could not be checked.".lstrip()
     return Trends(
         commits,
         sorted(series.values(), key=lambda each: (not each.steps, each.label, each.model)),
-        {index: gap for index, gap in gaps.items() if index not in measured},
+        gaps,
         {index: list(moved) for index, moved in bumps.items()},
     )
 

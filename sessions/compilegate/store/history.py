@@ -66,7 +66,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     """One shard of one run at one commit; or, with a ``gap``, why nothing could be run there.
 
     ``selection`` is a digest of what `history` was asked to run, and ``runs`` how many entries
-    that made. Times and costs are comparable only on the same ``machine``.
+    that made. Times and costs are comparable only on the same ``machine``. The ``unchecked``
+    models met a failure of the machine's.
     """
 
     version: int
@@ -77,6 +78,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     machine: str = ""
     pins: dict[str, str] = {}
     models: dict[str, Point] = {}
+    unchecked: tuple[str, ...] = ()
     selection: str = ""
     runs: int = 1
     gap: str = ""
@@ -97,6 +99,7 @@ def entry_of(results: Results, commit: Commit, label: str) -> Entry:
         machine=digest(parts, python, "compile_time_instruction_count" in metrics),
         pins=pins_of(results),
         models={r.name: Point.of(r) for r in results.models if r.status not in unmeasured},
+        unchecked=tuple(r.name for r in results.models if r.status in unmeasured[1:]),
     )
 
 

@@ -60,6 +60,12 @@ def hide_passwords(text: str) -> str:
     return _QUERY.sub(r"\1***", _SHAPES.sub("***", text))
 
 
+def without_password(line: str) -> str:
+    """A variable such as ``${TOKEN}``, which the installer fills in, may stay."""
+    line = re.sub(r"(https?://)(?![^/\s@]*\$\{)[^/\s]+@", r"\1", line)
+    return re.sub(r"(https?://[^\s?]+)\?(?![^\s#]*\$\{)[^\s#]*", r"\1", line)
+
+
 def without_url_paths(text: str) -> str:
     """For an installer's output: any part of an index's address may be its token."""
     return _PATH.sub(r"\1***", text)
