@@ -155,10 +155,8 @@ def test_a_slice_of_the_sensitivity_session(repo, mode):
         "-s", "sensitivity", "--", "--part=numeric", "--suite=custom", "--device=cpu", mode, *only
     )
     faults = 10 if mode == "--training" else 5
-    assert (
-        f"caught: {2 * faults}, missed: 0, misnamed: 0, rounding: 0, no effect: 0, pass: 4, false alarm: 0"
-        in done.out
-    ), done.text
+    tally = f"caught: {2 * faults}, missed: 0, misnamed: 0, rounding: 0, no effect: 0, pass: 4"
+    assert f"{tally}, false alarm: 0" in done.out, done.text
     assert done.code == 0
     assert "holds no compilegate results" in repo.cli("report", ".compilegate").text
 

@@ -68,6 +68,8 @@ def failed_guards(forward: CodeType | None) -> tuple[Site, ...]:
             lines = [(a or c, int(b or d)) for a, b, c, d in _SOURCE_LINE.findall(reason)]
             own = [line for line in lines if os.path.exists(line[0]) and not _is_ours(line[0])]
             file, line = own[-1] if own else (owner.co_filename, owner.co_firstlineno)
+            while linecache.getline(file, line).lstrip().startswith("@"):  # on to the `def`
+                line += 1
             guard = re.sub(r"^\d+/\d+\w*: |\s+#.*", "", _first_line(reason))
             found.append(
                 Site(guard, f"{short(file)}:{line}", linecache.getline(file, line).strip())

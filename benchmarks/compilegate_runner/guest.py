@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import importlib.util
+import logging
+import os
 import random
 import sys
 import time
@@ -13,6 +15,7 @@ from dataclasses import replace
 from itertools import takewhile
 from types import CodeType
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._dynamo
@@ -125,6 +128,9 @@ def _visiting(settings: Settings) -> Iterator[_Guest]:
             pgo = importlib.import_module("torch._dynamo.pgo")
             for name in ("_CODE_STATE", "_INIT_CODE_STATE"):
                 undo.callback(setattr, pgo, name, getattr(pgo, name))
+        if "TORCH_TRACE" not in os.environ:  # pytest would show hundreds of its empty records
+            trace = logging.getLogger("torch.__trace")
+            undo.enter_context(mock.patch.object(trace, "disabled", True))
         guest = _Guest()
         undo.callback(guest.wipe)
         yield guest

@@ -95,3 +95,8 @@ def test_a_probes_failure_is_located_too():
     model = nn.Sequential(nn.Embedding(10, 4), nn.Linear(4, 4))
     with pytest.raises(AssertionError, match="the first wrong op is embedding in 0"):
         assert_compiles(model, torch.arange(6), backend=faulty.clamps_indices, locate=True)
+
+
+def test_the_assertion_leaves_no_trace_records_for_pytest_to_show(caplog):
+    assert_compiles(*models.mlp(), backend="eager", probes=[])
+    assert not [each for each in caplog.records if each.name == "torch.__trace"]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copyreg
 import json
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -49,7 +51,9 @@ class Investigation:
     def run(self) -> None:
         torch.set_num_threads(1)  # an OpenMP pool does not survive a fork
         self.progress("recording the model's ops in eager")
-        programs = self._captured()
+        programs, trouble = self._captured()
+        if not programs:
+            return self._note(outcome=f"its ops could not be recorded ({trouble})", finished=True)
         self._note(recorded_ops=max((len(program.ops) for program in programs), default=0))
         self.progress(f"looking among {self.findings.recorded_ops} ops for a part that fails")
         shrinker = Shrinker(self._attempts, self.job.triage_seconds, self._improved)
@@ -71,19 +75,24 @@ class Investigation:
                 self._heed_script(*self._all([self._run_script]))
         return None
 
-    def _captured(self) -> list[Program]:
+    def _captured(self) -> tuple[list[Program], str]:
+        """The programs, and why there are none, if so."""
         saved = Path(self.job.scratch, "programs.pt")
 
         def record(say: Say) -> None:
             compiling.configure(_plain(self.job.settings))
             plain = capture.switches()
             trial = worker.load_trial(self.job, self.job.models[0])
+            # Unlike a dtype, a memory format does not know how to be pickled.
+            copyreg.pickle(torch.memory_format, lambda each: (pkgutil.resolve_name, (str(each),)))
             torch.save(capture.programs_of(trial, self.failure, plain), saved)
             say(True)
 
         (ended,) = self._all([record])
         print(ended.log, file=sys.stderr)
-        return list(torch.load(saved, weights_only=False, mmap=True)) if ended.said else []
+        if not ended.said:
+            return [], ended.log.strip().rpartition("\n")[2][:300] or how_it_ended(ended.code)
+        return list(torch.load(saved, weights_only=False, mmap=True)), "it calls no torch op"
 
     def _attempts(
         self, programs: Iterable[Program], deadline: float

@@ -46,7 +46,14 @@ class Triage:
             raise UsageError("triage takes one model. Pass --only once.")
         if self.user.accepting or self.user.task != "accuracy":
             raise UsageError("triage checks accuracy and accepts nothing. Drop the other flags.")
-        results, statuses = self._first_failure(Options(shrink_seconds=seconds))
+        try:
+            results, statuses = self._first_failure(Options(shrink_seconds=seconds))
+        except KeyboardInterrupt:
+            if place := self._findings().where():
+                notice(f"the first wrong op is {place}")
+            if (self.folder / SCRIPT).exists():
+                notice(f"the best reproducer so far, not yet run, is {shown(self.folder / SCRIPT)}")
+            raise
         record, findings = results.models[0], self._findings()
         if record.status is not Status.PASS and not findings.stages:
             statuses = {**self._earlier_stages(results), **statuses}

@@ -78,6 +78,7 @@ def history(
         from ..reports.trends_page import as_html  # late: few commands need Jinja
 
         write_text(html, as_html(series))
+        notice(f"wrote {html}")
     return 0
 
 

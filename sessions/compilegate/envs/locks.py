@@ -71,7 +71,8 @@ def lock_for(
             f"the lock {shown(paths[0])} {state}. Run `compilegate lock` and commit the result, "
             "or pass --no-strict to refresh it now."
         )
-    notice(f"refreshing the lock {shown(paths[0])}" + ("" if upgrade else f", which {state}"))
+    why = f", which {state}" if paths[0].exists() and not upgrade else ""
+    notice(f"{'refreshing' if paths[0].exists() else 'writing'} the lock {shown(paths[0])}{why}")
     before = next((each.packages for each in (*existing, *nearest)), {})
     lock = Lock(inputs, _resolve(needs, installer, before))
     if upgrade and paths[0].exists():
