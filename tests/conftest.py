@@ -1,7 +1,9 @@
 import os
+import shutil
 
 import hypothesis
 import pytest
+from selenium import webdriver
 
 from github_server import serve
 from helpers import Repo
@@ -38,3 +40,18 @@ def github(monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+def browser():
+    driver = shutil.which("chromedriver")
+    if not driver:
+        pytest.skip("Chromium's driver is not installed")
+    options = webdriver.ChromeOptions()
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    for flag in ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", *quiet]:
+        options.add_argument(flag)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
+        yield chromium

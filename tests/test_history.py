@@ -106,6 +106,20 @@ def test_the_page_marks_steps_and_bumps_and_keeps_text_as_text():
     assert "torch 0 to 1" in page and "<script>x" not in page and "&lt;b&gt;" in page
 
 
+def test_the_page_draws_a_rise_upwards_in_a_browser(tmp_path, browser):
+    commits = [Commit(f"{index:040}", index, "") for index in range(3)]
+    entries = [
+        Entry(version=1, commit=at, models={"net": Point("pass", graph_breaks=breaks)})
+        for at, breaks in zip(commits, (1, 5, 2), strict=True)
+    ]
+    page = tmp_path / "page.html"
+    page.write_text(trends_page.as_html(trends.trends_of(commits, entries)))
+    browser.get(page.as_uri())
+    worse, better = (browser.find_element("css selector", f"circle.{c}") for c in ("red", "green"))
+    assert worse.rect["x"] < better.rect["x"] and worse.rect["y"] < better.rect["y"]
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+
+
 @pytest.fixture
 def stored(repo):
     """A commit, at which the store has seen `a` pass."""

@@ -1,13 +1,12 @@
 """Merging shards, and every form of the report, the page in a real browser."""
 
 import json
-import os
 import shutil
 from dataclasses import replace
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
-from selenium import webdriver
 
 from compilegate.store.results import write_results
 from helpers import record, save
@@ -116,31 +115,31 @@ def test_failures_are_sorted_by_what_to_do_and_grouped_by_cause(mixed, github):
     ]
 
 
-@pytest.mark.skipif(not shutil.which("chromedriver"), reason="Chromium's driver is not installed")
-def test_the_page_in_a_browser(mixed):
+def test_the_page_in_a_browser(mixed, browser):
     mixed.cli("report", "new", "--base=base", "--html=report.html")
-    options = webdriver.ChromeOptions()
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    for flag in ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", *quiet]:
-        options.add_argument(flag)
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(
-        options, webdriver.ChromeService(shutil.which("chromedriver"))
-    ) as browser:
-        browser.get((mixed.root / "report.html").as_uri())
+    browser.get((mixed.root / "report.html").as_uri())
+    select = partial(browser.find_elements, "css selector")
+    assert browser.title.startswith("compilegate: RED") and not select("img")
+    assert select("#grid td")[0].text == NASTY
+    assert (len(select("#speedup rect")), len(select("#compile-time rect"))) == (2, 7)
+    for wanted in (["9.0", "100.0"], ["1.5", "1.5"]):
+        select("#results th button")[5].click()
+        assert [each.text for each in select("#results td:nth-child(6)")][-2:] == wanted
+    replay = select("#cause-2 .replay")[0]
+    assert not replay.is_displayed()
+    select("#grid td.on_base a")[0].click()
+    assert replay.text == "nox -s one-1 -- --only old"
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
 
-        def select(selector):
-            return browser.find_elements("css selector", selector)
 
-        assert browser.title.startswith("compilegate: RED") and not select("img")
-        assert select("#grid td")[0].text == NASTY
-        assert (len(select("#speedup rect")), len(select("#compile-time rect"))) == (2, 7)
-        for wanted in (["9.0", "100.0"], ["1.5", "1.5"]):
-            select("#results th button")[5].click()
-            assert [each.text for each in select("#results td:nth-child(6)")][-2:] == wanted
-        replay = select("#cause-2 .replay")[0]
-        assert not replay.is_displayed()
-        select("#grid td.on_base a")[0].click()
-        assert replay.text == "nox -s one-1 -- --only old"
-        assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+def test_two_thousand_results_can_be_filtered_and_sorted(repo, browser):
+    records = [record(f"net{index:04}", graph_breaks=index) for index in range(2000)]
+    save(repo.root / "new/1/run.csv", *records)
+    repo.cli("report", "new", "--html=report.html")
+    browser.get((repo.root / "report.html").as_uri())
+    select = partial(browser.find_elements, "css selector")
+    select("input[data-filters=results]")[0].send_keys("net009")
+    for _ in ("ascending", "descending"):
+        select("#results th button")[4].click()
+    shown = [cell.text for cell in select("#results tr:not([hidden]) td:first-child")]
+    assert shown == [f"net{index:04}" for index in range(99, 89, -1)]
