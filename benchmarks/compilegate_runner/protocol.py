@@ -56,13 +56,9 @@ class Model:
 
     @property
     def origin(self) -> str:
-        return (
-            "user"
-            if self.source in ("factory", "class", "call")
-            else "checkout"
-            if self.source == "checkout"
-            else "library"
-        )
+        if self.source in ("factory", "class", "call"):
+            return "user"
+        return "checkout" if self.source == "checkout" else "library"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A nox plugin that guards ``torch.compile``. Only these names and ``testing`` are public."""
 
 import importlib
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,11 +11,18 @@ if TYPE_CHECKING:
     from .support.errors import UsageError
 
 __all__ = ["UsageError", "Verdict", "check_csv", "register"]
-_HOMES = ("support.errors", "gate.verdict", "store.check", "plugin")
+_HOMES = MappingProxyType(
+    {
+        "UsageError": "support.errors",
+        "Verdict": "gate.verdict",
+        "check_csv": "store.check",
+        "register": "plugin",
+    }
+)
 
 
 def __getattr__(name: str) -> Any:
     """Imports late, so that ``compilegate.testing`` works in a pinned env, which has no nox."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[__all__.index(name)]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -11,10 +11,12 @@ from torch import nn
 from compilegate.testing import assert_compiles
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
-from compilegate_runner.protocol import Model, Settings
+from compilegate_runner.processes.forks import Ended
+from compilegate_runner.protocol import Job, Model, Settings
 from compilegate_runner.records import Record, Status
 from compilegate_runner.triage import capture, moves
 from compilegate_runner.triage.attempt import trial_of
+from compilegate_runner.triage.investigation import Investigation
 from compilegate_runner.triage.script import Script
 
 MODEL = Model("m", "call", "")
@@ -100,3 +102,11 @@ def test_a_probes_failure_is_located_too():
 def test_the_assertion_leaves_no_trace_records_for_pytest_to_show(caplog):
     assert_compiles(*models.mlp(), backend="eager", probes=[])
     assert not [each for each in caplog.records if each.name == "torch.__trace"]
+
+
+def test_a_reproducers_outcome_is_its_exception_and_not_a_later_line_of_the_message(tmp_path):
+    job = Job(Settings(), (MODEL,), str(tmp_path), triage=str(tmp_path))
+    investigation = Investigation(job, FAILURE, forks=None, progress=print)
+    output = "Traceback\nAssertionError: expected size 6\nError in op: torch.ops.aten.mm\n"
+    investigation._heed_script(Ended(0, (1, output), ""))
+    assert investigation.findings.outcome == "AssertionError: expected size 6"

@@ -32,9 +32,8 @@ def keep_generated_code(cache: Path, folder: Path) -> None:
     """Inductor's output for each graph, which quotes the graph and holds all its kernels."""
     room = _KEPT_CODE_BYTES
     for path in sorted(cache.glob("??/*.py"), key=lambda path: -path.stat().st_size):
-        if (
-            size := path.stat().st_size
-        ) <= room and b"\ndef benchmark_compiled" in path.read_bytes():
+        size = path.stat().st_size
+        if size <= room and b"\ndef benchmark_compiled" in path.read_bytes():
             room -= size
             folder.mkdir(exist_ok=True)
             path.replace(folder / path.name)

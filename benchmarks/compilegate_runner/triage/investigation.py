@@ -34,6 +34,7 @@ from .shrinking import Shrinker
 
 _READY, _SOUND = "eager has run it", "it does not fail"
 _KERNEL = re.compile(r"^(\w+) = async_compile\.\w+\(.*?^'''.*?$", re.MULTILINE | re.DOTALL)
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Failed|Unsupported)(?::.*|$)", re.MULTILINE)
 _MOST_SCRIPTS = 3
 Say = Callable[[Any], None]
 
@@ -166,9 +167,7 @@ class Investigation:
 
     def _heed_script(self, ended: Ended) -> None:
         code, output = ended.said or (1, "it did not end in time")
-        raised = re.findall(
-            r"^[\w.]*(?:Error|Exception|Failed|Unsupported)\b.*", output, re.MULTILINE
-        )
+        raised = _EXCEPTION.findall(output)
         wanted = (
             self.failure.causes[0].exception if self.failure.status is Status.FAIL_TO_RUN else ""
         )
