@@ -174,6 +174,12 @@ def test_a_budget_names_the_line():
     assert "torch._dynamo.graph_break()" in said
 
 
+def test_an_index_out_of_range_in_a_parallel_loop_does_not_abort_the_users_process():
+    with torch._inductor.config.patch({"cpp.threads": 2}):
+        assert_compiles(nn.Embedding(512, 64), torch.arange(32).view(2, 16), probes=["errors"])
+        assert torch._inductor.config.cpp.threads == 2
+
+
 def test_the_process_is_left_as_it_was():
     model, (x,) = models.conv_net()
     graphs = []

@@ -49,19 +49,26 @@ class Errors(Probe):
 
     def variants(self, lab: Lab) -> list[Variant]:
         """All are made first: on a GPU, the right answer to one leaves the device unusable."""
-        if lab.trial.settings.device != "cpu" and lab.compiler.guest:
+        guest = lab.compiler.guest is not None
+        if guest and lab.trial.settings.device != "cpu":
             return []
-        return [
-            Variant(f"input {name} with one {value:g}", (batch,))
+        refused = [
+            (f"input {name} with one {value:g}", batch)
             for name, tensor in editable(lab.example).items()
             for value in _out_of_range(tensor)
             if not lab.accepts(batch := replaced(lab.example, {name: with_one(tensor, value)}))
         ]
+        return [
+            Variant(name, (batch,), first=guest and not index)
+            for index, (name, batch) in enumerate(refused)
+        ]
 
     def check(self, lab: Lab, variant: Variant) -> Record:
         trial, record = lab.trial.of(variant.batches), Record(variant.name, Status.PASS)
+        # An error in one of Inductor's parallel loops aborts the process, which a guest must not.
+        serial = {"cpp.threads": 1, "cpp.dynamic_threads": False} if lab.compiler.guest else {}
         try:
-            with many_recompiles():
+            with many_recompiles(), torch._inductor.config.patch(serial):
                 trial.observe(lab.compiled(variant))
             devices.synchronize(trial.settings.device)
         except Exception:
