@@ -128,6 +128,20 @@ def test_a_norm_of_equal_values_may_amplify_rounding():
     assert record_of(norm, (torch.randn(4, 8),), ("values",), other_mean).status is Status.PASS
 
 
+def test_float64_may_lose_digits_to_cancellation_but_not_fall_to_float32():
+    def cancelling(x):
+        return (x * 1e6 + x) * 0.1 - x * 1e5
+
+    def computing(function):
+        return lambda graph, inputs: lambda x: [function(x)]
+
+    x = torch.linspace(1, 2, 999, dtype=torch.float64)
+    assert_compiles(cancelling, x, backend=computing(lambda x: x * 0.1), probes=[])
+    with pytest.raises(AssertionError, match="fail_accuracy"):
+        narrowed = computing(lambda x: (x.float() * 0.1).double())
+        assert_compiles(cancelling, x, backend=narrowed, probes=[])
+
+
 def test_a_step_function_gets_no_such_allowance():
     def rounds_down(graph, example_inputs):
         return lambda x: [(x - 1e-6).floor()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from contextlib import nullcontext
 
+import torch
 from torch import Tensor
 
 from .. import devices
@@ -148,7 +149,9 @@ class References:
             return None
         bound = self.bounds[key]
         noise = bound.distance(tensor)
-        if self.exact and not bound.gradient and noise.rms > 30 * bound.overall:
+        # A float64 model is its own reference, so only these runs show what it loses by cancelling.
+        rounding = max(30 * bound.overall, torch.finfo(torch.float32).eps * bound.scale.rms)
+        if self.exact and not bound.gradient and noise.rms > rounding:
             return noise
         bound.allow(noise)
         return None
