@@ -53,6 +53,9 @@ class Status(StrEnum):
     NOT_APPLICABLE = "not_applicable"  # only ever a probe's
 
 
+NOT_MEASURED = (Status.NOT_RUN, Status.UNFINISHED, Status.INFRA_ERROR)
+
+
 @dataclass(frozen=True)
 class Cause:
     """One reason for a failure. ``text`` says it to people, and the other fields to the gate.

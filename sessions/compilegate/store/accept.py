@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from compilegate_runner.records import Cause, Status
+from compilegate_runner.records import NOT_MEASURED, Cause, Status
 
 from ..gate.outcomes import Check, Outcome, outcomes_of
 from ..gate.rows import revise
@@ -24,7 +24,6 @@ from .baselines import Baseline, Measurement, baseline_path, read_baseline, rows
 from .quarantine import quarantined
 from .results import Results
 
-_NOT_MEASURED = (Status.NOT_RUN, Status.UNFINISHED, Status.INFRA_ERROR)
 _RECORDED_PACKAGES = (
     "python",
     "torch",
@@ -129,7 +128,7 @@ def _news(
             kind = judge(check, outcome, expected).kind
             news = _News(run, check, outcome, kind, check in expected.rows)
             needs_no_row = check[1] and news.kind is Kind.PASSED  # a probe must pass anyway
-            if check[0] in excused or outcome.status in _NOT_MEASURED or needs_no_row:
+            if check[0] in excused or outcome.status in NOT_MEASURED or needs_no_row:
                 continue
             other = seen.setdefault((check, run.scope), news.row)
             if other[:5] != news.row[:5] or worse(other, news.row) or worse(news.row, other):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from compilegate_runner.records import Record, Status
+from compilegate_runner.records import NOT_MEASURED, Record, Status
 
 from ..gate.outcomes import Outcome
 from ..gate.worse import cold_seconds
@@ -89,7 +89,7 @@ def entry_of(results: Results, commit: Commit, label: str) -> Entry:
     metrics = {record.measurements.get("metric") for record in results.models} - {None}
     parts = [hardware.get(name) for name in ("device_name", "cpu", "cores", "compiler")]
     python = versions.get("python", "").rpartition(".")[0]
-    unmeasured = (Status.NOT_RUN, Status.UNFINISHED, Status.INFRA_ERROR)
+    meant = [record for record in results.models if record.status is not Status.NOT_RUN]
     return Entry(
         version=VERSION,
         commit=commit,
@@ -98,8 +98,8 @@ def entry_of(results: Results, commit: Commit, label: str) -> Entry:
         label=label,
         machine=digest(parts, python, "compile_time_instruction_count" in metrics),
         pins=pins_of(results),
-        models={r.name: Point.of(r) for r in results.models if r.status not in unmeasured},
-        unchecked=tuple(r.name for r in results.models if r.status in unmeasured[1:]),
+        models={r.name: Point.of(r) for r in meant if r.status not in NOT_MEASURED},
+        unchecked=tuple(r.name for r in meant if r.status in NOT_MEASURED),
     )
 
 
