@@ -86,6 +86,29 @@ def test_a_bound_that_nudging_widens_beyond_use_is_no_pass():
     assert (record.status, record.causes[0].tensor) == (Status.NO_SIGNAL, "output[1]")
 
 
+@pytest.mark.parametrize(("users", "status"), [(False, Status.PASS), (True, Status.NO_SIGNAL)])
+def test_a_loss_that_cancels_blinds_the_check_only_if_it_is_the_users(users, status):
+    x = torch.randn(999, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    project = trial_of(torch.sin, x).loss
+    (direction,) = torch.autograd.grad(project(x), x)
+    start = (x - (project(x) - 0.01) * direction / direction.square().sum()).detach()  # loss: 0.01
+
+    def forward(x, y):  # exact as it stands, and a percent off once x or y moves
+        return start + 1e4 * (x - y)
+
+    trial = trial_of(forward, x, x.detach().clone(), mode="training")
+    trial.subject = replace(trial.subject, loss=project if users else None)
+    assert ruling(trial, lambda out: out + 0.02 * direction).status is status
+
+
+@pytest.mark.parametrize(("error", "status"), [(0, Status.PASS), (1e-8, Status.FAIL_ACCURACY)])
+def test_float64_may_round_otherwise_where_a_large_term_absorbs_every_nudge(error, status):
+    x = torch.linspace(1, 2, 999, dtype=torch.float64).round()
+    trial = trial_of(lambda x: (x * 1.1 + 1e6) - 1e6, x, dtype="float64")
+    exact = trial.observe(lambda module, inputs: inputs.args[0] * 1.1 + error)
+    assert Judge(trial).rule(exact).status is status
+
+
 @pytest.mark.parametrize(
     "tensor",
     [

@@ -68,7 +68,9 @@ class Judge:
         record = replace(self.blank, oracle=references.oracle, notes=references.notes)
         if causes:
             return replace(record, status=Status.FAIL_ACCURACY, causes=tuple(causes.values()))
-        blinded = [key for key in pairs if key in references.blinded]
+        # A loss of our own making only sums up the outputs, and its terms may happen to cancel.
+        summaries = self.eager.losses if self._trial.subject.loss is None else {}
+        blinded = [key for key in pairs if key in references.blinded and key not in summaries]
         # Without fp64, a gradient that is zero in exact arithmetic shows itself in just this way.
         excusable = [
             key for key in blinded if references.bounds[key].gradient and not references.exact

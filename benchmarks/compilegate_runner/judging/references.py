@@ -15,11 +15,12 @@ from ..tensors import dense, same_bits
 from .bounds import Bound, Size, finite, relative_floor
 from .differences import difference_in_kind, pair_up
 from .observation import Key, Observation
-from .trial import Trial
-from .variations import SameRandomNumbers, nudged, to_fp64
+from .trial import Change, Trial
+from .variations import SameRandomNumbers, nudged, only_in_fp64, to_fp64
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _FURTHER = 16
+_FAR_IN_FP64 = 2**19  # a billionth, whose square is still below a rounding error
 
 
 class References:
@@ -81,11 +82,28 @@ class References:
                     bound = self.bounds[key]
                     if bound.distance(tensor).peak > _FURTHER / 4 * first[key]:
                         bound.allow(jumps.pop(key))
+        if torch.float64 in self._trial.subject.float_types():
+            self._learn_absorbed_rounding()
         self._slacken_cancelling_gradients()
         self.blinded = {key for key in sighted if not self.bounds[key].can_fail}
 
+    def _learn_absorbed_rounding(self) -> None:
+        """A large term absorbs a small nudge, and then rounds just as it did before.
+
+        Far nudges make it round anew. In the mean of two opposite ones, only that rounding is left.
+        """
+        up, down = (
+            self._run(only_in_fp64(nudged(1, sign * _FAR_IN_FP64, torch.float64)))
+            for sign in (+1, -1)
+        )
+        for key in up.keys() & down.keys():
+            if self._fits(key, up[key]) and self._fits(key, down[key]):
+                self._learn(key, (dense(up[key]) + dense(down[key])) / 2)
+
     def _nudged_run(self, seed: int, roundings: float) -> dict[Key, Tensor]:
-        change = nudged(seed, roundings * self._trial.roundings, self._trial.precision)
+        return self._run(nudged(seed, roundings * self._trial.roundings, self._trial.precision))
+
+    def _run(self, change: Change) -> dict[Key, Tensor]:
         try:
             return self._trial.observe(change=change, watch=self._eager.state).tensors()
         except Exception as error:
@@ -149,12 +167,15 @@ class References:
             return None
         bound = self.bounds[key]
         noise = bound.distance(tensor)
-        # A float64 model is its own reference, so only these runs show what it loses by cancelling.
-        rounding = max(30 * bound.overall, torch.finfo(torch.float32).eps * bound.scale.rms)
-        if self.exact and not bound.gradient and noise.rms > rounding:
+        if self.exact and not bound.gradient and noise.rms > _plausible_rounding(bound):
             return noise
         bound.allow(noise)
         return None
+
+
+def _plausible_rounding(bound: Bound) -> float:
+    """A float64 model is its own reference, so only nudges show what it loses by cancelling."""
+    return max(30 * bound.overall, torch.finfo(torch.float32).eps * bound.scale.rms)
 
 
 def _refuse_lack_of_memory(error: Exception, run: str) -> None:

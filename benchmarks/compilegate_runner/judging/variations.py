@@ -39,6 +39,10 @@ def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
     return nudge
 
 
+def only_in_fp64(change: Change) -> Change:
+    return lambda tensor: change(tensor) if tensor.dtype is torch.float64 else tensor.clone()
+
+
 class SameRandomNumbers(TorchDispatchMode):
     """Stops an fp64 run that draws in fp64: other numbers would pass for eager's rounding error."""
 
