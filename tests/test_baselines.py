@@ -16,7 +16,9 @@ from compilegate.gate.outcomes import Outcome
 from compilegate.gate.rows import revise, winner
 from compilegate.gate.scope import Scope
 from compilegate.store.accept import accept
+from compilegate.store.audit import Names
 from compilegate.store.baselines import read_baseline, rows_for
+from compilegate.store.check import gated
 from compilegate_runner.records import Site, Status
 from helpers import CPU, ROOT, record, save
 
@@ -138,6 +140,33 @@ def test_quarantined_or_unmeasured_models_are_not_accepted(tmp_path, run):
     assert [each[0] for each in rows(tmp_path)] == ["b"]
     with pytest.raises(UsageError, match="was measured"):
         accept([run(record("b", "unfinished"))], [tmp_path])
+
+
+def test_hitting_the_recompile_limit_is_never_recorded_as_a_pass(tmp_path, run):
+    given_up = run(record("a", recompile_limits_hit=1))
+    assert not accept([given_up], [tmp_path], only="missing").diff
+    assert "a is fell_back" in accept([given_up], [tmp_path]).refused[0]
+
+
+@pytest.mark.parametrize(
+    ("status", "hit", "word"),
+    [("pass", 1, "XFAIL"), ("pass", 0, "IMPROVED"), ("fail_accuracy", 1, "FAIL")],
+)
+def test_an_accepted_recompile_limit_excuses_nothing_else(tmp_path, run, status, hit, word):
+    accept([run(record("a", recompile_limits_hit=1))], [tmp_path], allow_failures=True)
+    later = run(record("a", status, recompile_limits_hit=hit))
+    (finding,) = gated(later, [tmp_path], Names()).verdict().findings
+    assert (finding.word, finding.ungated) == (word, False)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["pass", "crashed"]), *[st.integers(0, 1)] * 2)))
+def test_whatever_was_just_accepted_is_not_red(tmp_path_factory, history):
+    folder = tmp_path_factory.mktemp("layer")
+    for status, breaks, hit in history[:4]:
+        model = record("a", status, graph_breaks=breaks, recompile_limits_hit=hit)
+        results = save(folder / "run.csv", model, strict=True)
+        accept([results], [folder], allow_failures=True)
+        assert gated(results, [folder], Names()).verdict().word == "green"
 
 
 def test_results_that_disagree_are_refused(tmp_path, run):

@@ -10,6 +10,7 @@ from pathlib import Path
 from compilegate_runner.records import Status
 
 from ..catalog.project import Project
+from ..gate.outcomes import Outcome
 from ..reports.report import column_of
 from ..reports.text import code
 from ..running.gating import layers_of
@@ -41,10 +42,10 @@ def record(
         for number, (layers, its) in enumerate(by_layers.items()):
             files.update(_added(its, layers, Path(scratch, str(number))))
         failures = [
-            f"{model.name} in {column_of(run)}: {model.status}"
+            f"{model.name} in {column_of(run)}: {status}"
             for run in runs
             for model in run.models
-            if model.status is not Status.PASS
+            if (status := Outcome.of(model).for_a_row().status) is not Status.PASS
         ]
         for failure in failures:
             say(f"not recorded: {one_line(failure)}")

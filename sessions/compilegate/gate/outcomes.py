@@ -46,6 +46,13 @@ class Outcome(NamedTuple):
             **{name: record.counters.get(name) for name in counted},
         )
 
+    def for_a_row(self) -> Outcome:
+        """Counts stop at dynamo's recompile limit, so a row can hold that only as a failure."""
+        if self.status is not Status.PASS or not self.recompile_limits_hit:
+            return self
+        cause = Cause("dynamo hit its recompile limit", "fell back")
+        return self._replace(status=Status.FELL_BACK, causes=(cause,))
+
 
 def outcomes_of(records: Iterable[Record]) -> dict[Check, Outcome]:
     outcomes = {}

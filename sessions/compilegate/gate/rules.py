@@ -54,6 +54,8 @@ def judge(check: Check, actual: Outcome | None, expected: Expectations) -> Findi
     if actual is None:
         return Finding(name, Kind.FAILED, "MISSING_ACCURACY", "missing", ("it has no row",))
     row = expected.rows.get(check)
+    if row and row.status is Status.FELL_BACK:
+        actual = actual.for_a_row()
     if actual.status is not Status.PASS:
         kind, word, details = _judge_failure(actual, row, expected)
     else:

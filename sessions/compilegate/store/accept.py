@@ -124,7 +124,8 @@ def _news(
     for run in runs:
         expected = Expectations(rows_for(files, run.scope))
         excused = quarantined(layers, [run])  # a quarantine ends; a failure in a row would not
-        for check, outcome in outcomes_of(run.models).items():
+        for check, found in outcomes_of(run.models).items():
+            outcome = found.for_a_row()
             kind = judge(check, outcome, expected).kind
             news = _News(run, check, outcome, kind, check in expected.rows)
             needs_no_row = check[1] and news.kind is Kind.PASSED  # a probe must pass anyway
