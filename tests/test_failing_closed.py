@@ -21,6 +21,7 @@ from compilegate.reports import page, text
 from compilegate.reports.merge import merge
 from compilegate.running import machine, summary
 from compilegate.running.measure import after_a_cold_run
+from compilegate.running.reuse import relevant
 from compilegate.store.accept import accept
 from compilegate.store.audit import Names
 from compilegate.store.check import gated
@@ -226,6 +227,13 @@ def test_every_option_that_compiles_differently_changes_the_reuse_key():
     for flags in ("--nopython", "--isa=avx2", "-c a=1", "--amp", "--threads=1", "--timeout=9"):
         assert reuse_key(parse_flags(flags.split())) != reuse_key(Options())
     assert reuse_key(parse_flags(["-j9", "--tag=x"])) == reuse_key(Options())
+
+
+@pytest.mark.parametrize(
+    "switch", ["DISABLE_PTXAS_OPT", "PTXAS_OPTIONS", "ENABLE_PERSISTENT_TMA_MATMUL", "TORCH_LOGS"]
+)
+def test_a_pass_under_a_compilers_switch_is_not_reused_without_it(switch):
+    assert relevant({switch: "1", "SHLVL": "2"}) == {switch: "1"}
 
 
 @given(

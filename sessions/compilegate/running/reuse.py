@@ -24,8 +24,15 @@ _RELEVANT = (
     *("TORCH", "PYTORCH", "ATEN", "AOT", "INDUCTOR", "DYNAMO", "TRITON", "TRANSFORMERS", "TIMM"),
     *("HF", "CUDA", "CUBLAS", "CUDNN", "NVIDIA", "HIP", "ROCM", "OMP", "GOMP", "KMP", "MKL"),
     *("ONEDNN", "DNNL", "OPENBLAS", "FBGEMM", "MALLOC", "LD", "DYLD", "CC", "CXX", "CFLAGS"),
-    *("CPATH", "CPLUS", "PYTHON", "USE"),
+    *("CPATH", "CPLUS", "PYTHON", "USE", "ENABLE", "DISABLE", "ALLOW", "UNSAFE", "_TORCH"),
+    *("PTXAS", "NVPTX", "AMDGCN", "LLVM", "MLIR", "CUTLASS", "CUTEDSL", "HALIDE", "ONEAPI"),
+    *("FX", "FAKE", "TENSORIFY", "PARTITIONER", "_SPLITTER"),
 )
+
+
+def relevant(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that can change what is compiled, or how it runs."""
+    return {name: value for name, value in variables.items() if name.startswith(_RELEVANT)}
 
 
 class Passes:
@@ -52,7 +59,7 @@ class Passes:
             workspace.env.key,
             folder_digest(BOOT.parent),
             reuse_key(options),
-            {name: value for name, value in variables.items() if name.startswith(_RELEVANT)},
+            relevant(variables),
             machine.compiler_digest(variables),
             (run.planned.run.env, hardware, checkout),
         )
