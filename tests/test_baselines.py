@@ -11,10 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError
+from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
 from compilegate.gate.outcomes import Outcome
 from compilegate.gate.rows import revise, winner
 from compilegate.gate.scope import Scope
+from compilegate.options.derived import scope_of
+from compilegate.options.table import Options
 from compilegate.store.accept import accept
 from compilegate.store.audit import Names
 from compilegate.store.baselines import read_baseline, rows_for
@@ -217,6 +220,21 @@ def test_every_default_model_has_a_measured_cpu_baseline(suite, backend):
     for entry in load_project(ROOT).suite(suite).defaults():
         assert expected[entry.model.name, ""].status is Status.PASS
         assert scope in baseline.measured_scopes(entry.model.name)
+
+
+@pytest.mark.parametrize("suite", ["timm", "huggingface", "torchbench"])
+@pytest.mark.parametrize("backend", ["eager", "inductor", "aot_inductor"])
+def test_every_library_model_has_a_measured_gpu_baseline(suite, backend):
+    baseline = read_baseline(ROOT / "benchmarks" / "baselines" / "torch-2.11.0" / f"{suite}.csv")
+    project, name = load_project(ROOT), f"{backend.replace('eager', 'dynamo_eager')}_{suite}"
+    config = project.configs[name]
+    for shard in range(1, config.shards + 1):
+        for planned in make_plan(project, config, shard, Options()).runs:
+            scope = scope_of(planned.options, {})
+            for model in planned.models:
+                if planned.suite.find(model).model.origin == "library":
+                    assert (model, "") in rows_for([baseline], scope)
+                    assert scope in baseline.measured_scopes(model)
 
 
 def test_a_fallback_that_nothing_holds_is_named_and_a_budget_holds_it(repo):
