@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from compilegate.reports.merge import merge
 from compilegate.store.results import write_results
 from helpers import record, save
 
@@ -143,3 +144,12 @@ def test_two_thousand_results_can_be_filtered_and_sorted(repo, browser):
         select("#results th button")[4].click()
     shown = [cell.text for cell in select("#results tr:not([hidden]) td:first-child")]
     assert shown == [f"net{index:04}" for index in range(99, 89, -1)]
+
+
+def test_a_model_with_failed_probes_is_counted_once(tmp_path):
+    probed = record("a")
+    for probe in ("sizes", "values"):
+        probed = probed.with_probe(record(probe, "fail_accuracy", "wrong"))
+    merged = merge({tmp_path / "run.csv": save(tmp_path / "run.csv", probed, record("b"))})
+    assert (merged.tally["new failures"], merged.tally["passed"]) == (1, 1)
+    assert merged.overview()[1][1:] == [2, 1, 1, 0, 0]

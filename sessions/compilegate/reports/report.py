@@ -28,6 +28,7 @@ HEADINGS = MappingProxyType(
         Kind.PASSED: "Passed",
     }
 )
+_RANKS = MappingProxyType({kind: rank for rank, kind in enumerate(Kind)})
 
 
 def column_of(run: Results) -> str:
@@ -104,6 +105,15 @@ class Report:
         return Counter(cell.kind for cell in self.cells)
 
     @property
+    def model_runs(self) -> list[Cell]:
+        """The worst cell of each model in each run, so that its probes do not count it twice."""
+        worst: dict[tuple[int, str], Cell] = {}
+        for cell in self.cells:
+            key = id(cell.run), cell.model
+            worst[key] = min(worst.get(key, cell), cell, key=lambda each: _RANKS[each.kind])
+        return list(worst.values())
+
+    @property
     def ungated(self) -> int:
         return sum(cell.finding.ungated and cell.finding.status == "pass" for cell in self.cells)
 
@@ -130,7 +140,7 @@ class Report:
 
     @property
     def tally(self) -> dict[str, int]:
-        counts = self.counts
+        counts = Counter(cell.kind for cell in self.model_runs)
         named = {HEADINGS[kind].lower(): counts[kind] for kind in Kind}
         tally = {"missing": len(self.missing), **named, "ungated": self.ungated}
         return {name: count for name, count in tally.items() if count}
@@ -157,7 +167,7 @@ class Report:
     def overview(self) -> list[list[object]]:
         counted = (Kind.PASSED, Kind.FAILED, Kind.INFRASTRUCTURE)
         columns: dict[str, Counter[Kind]] = {}
-        for cell in self.cells:
+        for cell in self.model_runs:
             columns.setdefault(cell.column, Counter())[cell.kind] += 1
         rows: list[list[object]] = [
             ["run", "planned", "passed", "new failures", "infrastructure", "other"]
@@ -169,8 +179,7 @@ class Report:
 
     def grid(self) -> tuple[list[str], dict[str, dict[str, Cell]]]:
         """The columns, and each model's worst cell in each of them, the worst models first."""
-        ranks = {kind: rank for rank, kind in enumerate(Kind)}
         rows: dict[str, dict[str, Cell]] = {}
-        for cell in sorted(self.cells, key=lambda cell: (ranks[cell.kind], cell.model.lower())):
+        for cell in sorted(self.cells, key=lambda cell: (_RANKS[cell.kind], cell.model.lower())):
             rows.setdefault(cell.model, {}).setdefault(cell.column, cell)
         return list(dict.fromkeys(cell.column for cell in self.cells)), rows
