@@ -171,7 +171,7 @@ class Compiled:
         try:
             return self._call(module, inputs)
         finally:
-            self._frames_in_first_call = self.frames()
+            self._frames_in_first_call = evidence.model_frames()
 
     def compiling_backward(self) -> AbstractContextManager[object]:
         if not self._settings.compiled_autograd:

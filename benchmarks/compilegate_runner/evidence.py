@@ -21,6 +21,11 @@ _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)|# (\S+\.py):(\d+) in')
 _MOST_GUARDS = 10
 
 
+def model_frames() -> int:
+    """How often dynamo has set to work, other than on what compiled autograd captured."""
+    return int(counters["frames"]["total"] - counters["compiled_autograd"]["captures"])
+
+
 def counts(first_frames: int) -> dict[str, int]:
     frames = counters["frames"]
     given_up = (n for reason, n in counters["unimplemented"].items() if _LIMIT_HIT.match(reason))
@@ -33,7 +38,7 @@ def counts(first_frames: int) -> dict[str, int]:
         "autograd_captures": counters["compiled_autograd"]["captures"],
         "autograd_compiles": counters["compiled_autograd"]["compiles"],
         "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
-        "recompiles": frames["total"] - first_frames - counters["compiled_autograd"]["captures"],
+        "recompiles": model_frames() - first_frames,
         "recompile_limits_hit": sum(given_up),
     }
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate_runner import faults
+from compilegate_runner.compiling import Compiler
 from compilegate_runner.judging.batches import other_values, same_inputs
 from compilegate_runner.judging.bounds import Bound, relative_floor
 from compilegate_runner.judging.judge import Judge
@@ -109,6 +110,23 @@ def test_float64_may_round_otherwise_where_a_large_term_absorbs_every_nudge(erro
     assert Judge(trial).rule(exact).status is status
 
 
+def test_a_float64_kink_is_not_taken_for_rounding():
+    x = torch.linspace(0, 2, 999, dtype=torch.float64).round()
+    trial = trial_of(lambda x: (x - 1).relu() + x, x, dtype="float64")
+    record = ruling(trial, lambda out: out * (1 + 1e-11))
+    assert [each.step for each in record.causes] == [1, 2]  # only the first is on the kink
+
+
+def test_a_float64_curve_does_not_hide_a_wrong_gradient():
+    seconds = 1.7e9 + torch.arange(999, dtype=torch.float64)
+    gain = torch.ones_like(seconds, requires_grad=True)
+    trial = trial_of(
+        lambda t, w: (t / 9).sin() * w, seconds, gain, dtype="float64", mode="training"
+    )
+    record = ruling(trial, lambda out: out + 1e-3 * (out - out.detach()))
+    assert record.status is Status.FAIL_ACCURACY
+
+
 @pytest.mark.parametrize(
     "tensor",
     [
@@ -143,3 +161,13 @@ def test_an_exception_while_planting_a_fault_is_not_the_models():
     with pytest.raises(ModelFailure) as failure:
         faults.Fault(output=lambda tensor: tensor[99]).run(graph, (torch.ones(2),))
     assert failure.value.status is Status.INFRA_ERROR
+
+
+def test_a_backward_inside_the_forward_is_no_recompile_under_compiled_autograd():
+    def forward(x):
+        x.sin().sum().backward()
+        return x.cos()
+
+    x = torch.randn(4, requires_grad=True)
+    trial = trial_of(forward, x, mode="training", backend="eager", compiled_autograd=True)
+    assert accuracy.run(trial, Compiler("eager")).counters["recompiles"] == 0

@@ -20,7 +20,7 @@ from .variations import SameRandomNumbers, nudged, only_in_fp64, to_fp64
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _FURTHER = 16
-_FAR_IN_FP64 = 2**19  # a billionth, whose square is still below a rounding error
+_FAR_IN_FP64 = 2**19  # roundings, which make a billionth
 
 
 class References:
@@ -90,15 +90,24 @@ class References:
     def _learn_absorbed_rounding(self) -> None:
         """A large term absorbs a small nudge, and then rounds just as it did before.
 
-        Far nudges make it round anew. In the mean of two opposite ones, only that rounding is left.
+        Far nudges make it round anew, and the mean of two opposite ones has no slope in it. What a
+        curve or a kink leaves there grows with the nudge, and rounding does not.
         """
+        near, far = map(self._off_centre, (_FAR_IN_FP64, _FURTHER * _FAR_IN_FP64))
+        for key in near.keys() & far.keys():
+            noise, bound = near[key], self.bounds[key]
+            if far[key].rms < _FURTHER / 4 * noise.rms and noise.rms <= _plausible_rounding(bound):
+                bound.allow(noise)
+
+    def _off_centre(self, roundings: float) -> dict[Key, Size]:
         up, down = (
-            self._run(only_in_fp64(nudged(1, sign * _FAR_IN_FP64, torch.float64)))
-            for sign in (+1, -1)
+            self._run(only_in_fp64(nudged(1, sign * roundings, torch.float64))) for sign in (+1, -1)
         )
-        for key in up.keys() & down.keys():
-            if self._fits(key, up[key]) and self._fits(key, down[key]):
-                self._learn(key, (dense(up[key]) + dense(down[key])) / 2)
+        return {
+            key: self.bounds[key].distance((dense(up[key]) + dense(down[key])) / 2)
+            for key in up.keys() & down.keys()
+            if self._fits(key, up[key]) and self._fits(key, down[key])
+        }
 
     def _nudged_run(self, seed: int, roundings: float) -> dict[Key, Tensor]:
         return self._run(nudged(seed, roundings * self._trial.roundings, self._trial.precision))
