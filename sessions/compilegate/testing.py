@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -79,6 +80,9 @@ def assert_compiles(
         problems += [f"the first wrong op is {place}" if place else "no op was located"] * locate
         heading = f"{name} does not compile faithfully with {settings.backend}:"
         raise AssertionError("\n  ".join([heading, *problems]))
+    if record.counters["recompile_limits_hit"]:
+        partly = f"{name} hit dynamo's recompile limit, so it was partly compared in eager"
+        warnings.warn(partly, stacklevel=2)
 
 
 def _problems(record: Record, budgets: Mapping[str, int]) -> Iterator[str]:

@@ -164,6 +164,26 @@ def test_gradients_scaled_under_adamw_do_not_pass():
     assert "before optimizer step 1, gradient of weight" in said and "exp_avg" in said
 
 
+def test_clipping_does_not_hide_scaled_gradients():
+    def clipped(model):
+        model(rows()).square().sum().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        torch.optim.AdamW(model.parameters()).step()
+
+    assert_compiles(nn.Linear(8, 2), script=clipped, backend="aot_eager")
+    said = failure(nn.Linear(8, 2), script=clipped, backend=faulty.steep_gradients)
+    assert "after backward pass 1, the norm of all gradients" in said
+
+
+def test_a_script_that_falls_back_to_eager_fails_steps_and_otherwise_warns():
+    def many_calls(model):
+        return [model(rows()) for _ in range(12)]
+
+    assert "fell_back" in failure(Counting(), script=many_calls, backend="eager")
+    with pytest.warns(UserWarning, match="recompile limit"):
+        assert_compiles(Counting(), script=many_calls, backend="eager", probes=[])
+
+
 def test_a_script_tells_no_gradient_from_zeros():
     def one_head(model):
         model(rows())[0].sum().backward()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,7 @@ from torch.utils import _pytree as pytree
 from .. import devices
 from ..models.subject import Inputs, Subject
 from ..protocol import Model, Settings
-from ..tensors import leaves
+from ..tensors import dense, leaves
 from .observation import Key, Observation
 from .trial import Call, Change, Trial, backward_of, call_eagerly, module_state
 from .variations import to_fp64
@@ -63,6 +65,9 @@ class ScriptTrial(Trial):
         with (
             devices.watching_random_numbers(self.settings.device) as drew,
             register_optimizer_step_pre_hook(optimizers.before_step),
+            mock.patch.object(
+                torch.autograd, "backward", optimizers.noting(torch.autograd.backward)
+            ),
             torch.enable_grad(),
             backward_of(call),
         ):
@@ -96,7 +101,21 @@ class _Optimizers:
     def __init__(self, module: nn.Module, seen: Observation) -> None:
         self._module, self._seen = module, seen
         self._optimizers: list[torch.optim.Optimizer] = []
-        self._steps = 0
+        self._steps = self._passes = 0
+
+    def noting(self, backward: Callable[..., None]) -> Callable[..., None]:
+        """Clipping would hide it before the step, so their norm is noted as soon as they exist."""
+
+        def noted(*args: Any, **kwargs: Any) -> None:
+            backward(*args, **kwargs)
+            self._passes += 1
+            made = (each.grad for each in self._module.parameters() if each.grad is not None)
+            norm = math.hypot(*(float(dense(each).double().norm()) for each in made))
+            key = Key("norm", f"after backward pass {self._passes}, the norm of all gradients")
+            self._seen.gradients[key] = torch.tensor(norm, dtype=torch.float64)
+
+        unseen: Callable[..., None] = torch.compiler.disable(noted)  # a forward may call it
+        return unseen
 
     def before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._steps += 1

@@ -62,11 +62,15 @@ class Steps(Probe):
         record = lab.compare(variant)
         if record is None or record.status is not Status.PASS:
             return record
-        described = lab.compiled(variant).described(record)
-        if not described.counters["recompile_limits_hit"]:
-            return record
-        last = "".join(f"; at {at.place}: {at.reason}" for at in described.failed_guards[:1])
-        text = f"dynamo hit its recompile limit, and the later calls ran in eager{last}"
-        source = "".join(at.place for at in described.failed_guards[:1])
-        cause = Cause(text, "fell back", source=source)
-        return replace(record, status=Status.FELL_BACK, causes=(cause,))
+        return unless_fell_back(record, lab.compiled(variant).described(record))
+
+
+def unless_fell_back(record: Record, described: Record) -> Record:
+    """The record, or else a failure if dynamo gave up in the calls that are ``described``."""
+    if record.causes or not described.counters["recompile_limits_hit"]:
+        return record
+    last = "".join(f"; at {at.place}: {at.reason}" for at in described.failed_guards[:1])
+    text = f"dynamo hit its recompile limit, and the later calls ran in eager{last}"
+    source = "".join(at.place for at in described.failed_guards[:1])
+    cause = Cause(text, "fell back", source=source)
+    return replace(record, status=Status.FELL_BACK, causes=(cause,))

@@ -15,6 +15,7 @@ from ..judging.judge import Judge
 from ..judging.observation import Observation
 from ..judging.scripts import ScriptTrial
 from ..judging.trial import Trial
+from ..probes.calls import Steps, unless_fell_back
 from ..probes.running import run_probes
 from ..records import ModelFailure, Record, Status
 from ..tensors import leaves, map_tensors, same_bits
@@ -42,12 +43,13 @@ def run(
         if progress:
             progress(record, probe, variant)
 
-    if trial.subject.has_example:
-        for probe in run_probes(trial, names, compiler, compiled, announce):
-            record = record.with_probe(probe)
-    else:
-        for name in names:
-            record = record.with_probe(Record(name, Status.NOT_APPLICABLE))
+    for probe in (
+        run_probes(trial, names, compiler, compiled, announce)
+        if trial.subject.has_example
+        else (Record(name, Status.NOT_APPLICABLE) for name in names)
+    ):
+        counts_calls = probe.name == Steps.name  # those of a script too
+        record = record.with_probe(unless_fell_back(probe, record) if counts_calls else probe)
     return record
 
 
