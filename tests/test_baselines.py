@@ -15,7 +15,9 @@ from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
 from compilegate.gate.outcomes import Outcome
 from compilegate.gate.rows import revise, winner
+from compilegate.gate.rules import Expectations, gate
 from compilegate.gate.scope import Scope
+from compilegate.gate.verdict import Finding, Kind
 from compilegate.options.derived import scope_of
 from compilegate.options.table import Options
 from compilegate.store.accept import accept
@@ -160,6 +162,26 @@ def test_an_accepted_recompile_limit_excuses_nothing_else(tmp_path, run, status,
     later = run(record("a", status, recompile_limits_hit=hit))
     (finding,) = gated(later, [tmp_path], Names()).verdict().findings
     assert (finding.word, finding.ungated) == (word, False)
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        {"budgets": {"a": {"graph_breaks": 8}}},
+        {"targets": {"a": Finding("a", Kind.FAILED, "FAIL", "pass", ("too slow",))}},
+    ],
+)
+def test_an_accepted_recompile_limit_lifts_no_budget_or_target(held):
+    given_up = {("a", ""): Outcome(Status.PASS, graph_breaks=9, recompile_limits_hit=1)}
+    rows = {check: outcome.for_a_row() for check, outcome in given_up.items()}
+    assert gate(given_up, (), Expectations(rows, **held)).word == "red"
+
+
+def test_recording_widens_no_row_over_a_result_that_it_leaves_out(tmp_path, run):
+    passing = [run(record("a"), scope=scope) for scope in SCOPES[:3]]
+    given_up = run(record("a", recompile_limits_hit=1), scope=SCOPES[3])
+    accept([*passing, given_up], [tmp_path], only="missing")
+    assert gated(given_up, [tmp_path], Names()).verdict().word == "green"
 
 
 @given(st.lists(st.tuples(st.sampled_from(["pass", "crashed"]), *[st.integers(0, 1)] * 2)))

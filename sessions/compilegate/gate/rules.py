@@ -54,7 +54,8 @@ def judge(check: Check, actual: Outcome | None, expected: Expectations) -> Findi
     if actual is None:
         return Finding(name, Kind.FAILED, "MISSING_ACCURACY", "missing", ("it has no row",))
     row = expected.rows.get(check)
-    if row and row.status is Status.FELL_BACK:
+    target = expected.targets.get(name) if actual.status is Status.PASS else None
+    if row and row.status is Status.FELL_BACK and not _over_budget(name, actual, expected):
         actual = actual.for_a_row()
     if actual.status is not Status.PASS:
         kind, word, details = _judge_failure(actual, row, expected)
@@ -71,7 +72,9 @@ def judge(check: Check, actual: Outcome | None, expected: Expectations) -> Findi
     elif ungated and expected.require_baseline and kind is Kind.PASSED and not reason:
         kind, word = Kind.FAILED, "MISSING_EXPECTED"
         details.insert(0, "it has no baseline row, and one is required: record it with --accept")
-    elif kind is Kind.PASSED and (target := expected.targets.get(name)):
+    elif target and (
+        kind is Kind.PASSED or (kind is Kind.KNOWN and target.kind is not Kind.PASSED)
+    ):
         return replace(target, details=(*target.details, *actual.caveats))
     details += actual.caveats
     return Finding(name, kind, word, actual.status.value, tuple(details), probe, ungated)
@@ -99,12 +102,7 @@ def _judge_pass(
 ) -> tuple[Kind, str, list[str]]:
     if actual.unique_graphs == 0:
         return Kind.FAILED, "EAGER_FAILED", ["no graph was captured"]
-    budgets = expected.budgets.get(name, {})
-    reasons = [
-        f"{metric} is {getattr(actual, metric)}, over its budget of {budget}"
-        for metric, budget in budgets.items()
-        if (getattr(actual, metric) or 0) > budget
-    ]
+    budgets, reasons = expected.budgets.get(name, {}), _over_budget(name, actual, expected)
     if actual.recompile_limits_hit and (row or budgets):
         reasons.append("dynamo stopped compiling it, so its counts no longer hold it")
     if row is not None and row != actual:
@@ -119,6 +117,14 @@ def _judge_pass(
         if getattr(actual, metric) and metric not in budgets
     ]
     return Kind.PASSED, "PASS", [*unheld, *(_guards(actual) if unheld else ())]
+
+
+def _over_budget(name: str, actual: Outcome, expected: Expectations) -> list[str]:
+    return [
+        f"{metric} is {getattr(actual, metric)}, over its budget of {budget}"
+        for metric, budget in expected.budgets.get(name, {}).items()
+        if (getattr(actual, metric) or 0) > budget
+    ]
 
 
 def break_signature(site: Site) -> str:

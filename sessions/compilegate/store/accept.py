@@ -69,13 +69,13 @@ def accept(
             chosen, top = [run for run in runs if (run.pin_set, run.suite) == key], files[-1]
             for file in files:
                 file.respell([name for run in chosen for name in run.records])
-            news = list(_news(chosen, layers, files))
-            news = [each for each in news if each.is_among(only)]
+            found = list(_news(chosen, layers, files))
+            news = [each for each in found if each.is_among(only)]
             if not news:
                 continue
             refused += [str(each) for each in news if each.is_new_failure and not allow_failures]
             before = read_text(top.path, 32 * MEGABYTE) if top.path.exists() else ""
-            _merge(news, files[:-1], top)
+            _merge(news, found, files[:-1], top)
             texts.update(top.texts())
             old, new, name = before.splitlines(), top.table().splitlines(), shown(top.path)
             diff += difflib.unified_diff(old, new, name, name, n=0, lineterm="")
@@ -140,7 +140,13 @@ def _news(
             yield news
 
 
-def _merge(news: Sequence[_News], below: Sequence[Baseline], top: Baseline) -> None:
+def _merge(
+    news: Sequence[_News], found: Sequence[_News], below: Sequence[Baseline], top: Baseline
+) -> None:
+    """No row may widen over a scope in which something else was ``found`` and left out."""
+    seen: dict[Check, list[Scope]] = {}
+    for each in found:
+        seen.setdefault(each.check, []).append(each.run.scope)
     rows: dict[Check, dict[Scope, Outcome]] = {}
     for each in news:
         model = each.check[0]
@@ -150,7 +156,7 @@ def _merge(news: Sequence[_News], below: Sequence[Baseline], top: Baseline) -> N
         _note_versions(top, each.run, model)
     for check, outcomes in rows.items():
         inherited = [layer.rules.get(check, []) for layer in below]
-        measured = top.measured_scopes(check[0])
+        measured = [*top.measured_scopes(check[0]), *seen[check]]
         top.rules[check] = revise(top.rules.get(check, []), outcomes, measured, inherited)
 
 
