@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from compilegate.reports.merge import merge
+from compilegate.running.summary import conclusion
 from compilegate.store.results import write_results
 from helpers import record, save
 
@@ -153,3 +154,4 @@ def test_a_model_with_failed_probes_is_counted_once(tmp_path):
     merged = merge({tmp_path / "run.csv": save(tmp_path / "run.csv", probed, record("b"))})
     assert (merged.tally["new failures"], merged.tally["passed"]) == (1, 1)
     assert merged.overview()[1][1:] == [2, 1, 1, 0, 0]
+    assert "2 of 2 compared, 1 failed" in conclusion({"run": merged.runs[0].verdict()})

@@ -20,6 +20,10 @@ class Kind(StrEnum):
     NOT_RUN = "not run"
     PASSED = "passed"
 
+    @property
+    def rank(self) -> int:
+        return list(Kind).index(self)
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -53,6 +57,16 @@ class Verdict:
 
     def of_kind(self, kind: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind is kind]
+
+    @property
+    def counts(self) -> Counter[Kind]:
+        """Each model counts once, by the most pressing finding on its example or its probes."""
+        worst: dict[str, Kind] = {}
+        for finding in self.findings:
+            other = worst.setdefault(finding.name, finding.kind)
+            if other is not finding.kind and finding.kind.rank < other.rank:
+                worst[finding.name] = finding.kind
+        return Counter(worst.values())
 
     @property
     def planned(self) -> int:

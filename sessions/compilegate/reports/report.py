@@ -28,7 +28,6 @@ HEADINGS = MappingProxyType(
         Kind.PASSED: "Passed",
     }
 )
-_RANKS = MappingProxyType({kind: rank for rank, kind in enumerate(Kind)})
 
 
 def column_of(run: Results) -> str:
@@ -110,7 +109,7 @@ class Report:
         worst: dict[tuple[int, str], Cell] = {}
         for cell in self.cells:
             key = id(cell.run), cell.model
-            worst[key] = min(worst.get(key, cell), cell, key=lambda each: _RANKS[each.kind])
+            worst[key] = min(worst.get(key, cell), cell, key=lambda each: each.kind.rank)
         return list(worst.values())
 
     @property
@@ -180,6 +179,6 @@ class Report:
     def grid(self) -> tuple[list[str], dict[str, dict[str, Cell]]]:
         """The columns, and each model's worst cell in each of them, the worst models first."""
         rows: dict[str, dict[str, Cell]] = {}
-        for cell in sorted(self.cells, key=lambda cell: (_RANKS[cell.kind], cell.model.lower())):
+        for cell in sorted(self.cells, key=lambda cell: (cell.kind.rank, cell.model.lower())):
             rows.setdefault(cell.model, {}).setdefault(cell.column, cell)
         return list(dict.fromkeys(cell.column for cell in self.cells)), rows

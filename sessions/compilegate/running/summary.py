@@ -56,8 +56,9 @@ def _pointers(finding: Finding, runs: Mapping[Path, Results]) -> Iterator[str]:
 def totals(verdicts: Mapping[str, Verdict]) -> str:
     rows: list[list[object]] = [["run", "planned", "compared", "failed", "known", "not run"]]
     for name, verdict in verdicts.items():
-        failed, absent = (len(verdict.of_kind(kind)) for kind in (Kind.FAILED, Kind.NOT_RUN))
-        known = len(verdict.of_kind(Kind.KNOWN) + verdict.of_kind(Kind.QUARANTINED))
+        kinds = verdict.counts
+        failed, absent = kinds[Kind.FAILED], kinds[Kind.NOT_RUN]
+        known = kinds[Kind.KNOWN] + kinds[Kind.QUARANTINED]
         rows.append([name, verdict.planned, verdict.compared, failed, known, absent])
     return table(rows)
 
@@ -67,7 +68,7 @@ def conclusion(verdicts: Mapping[str, Verdict], remark: str = "", lost: Sequence
     words = {name: verdict.word for name, verdict in verdicts.items()}
     word = "red" if lost else min(words.values(), key=_WORST_FIRST.index, default="red")
     whole = Verdict(tuple(finding for each in verdicts.values() for finding in each.findings))
-    kinds = Counter(finding.kind for finding in whole.findings)
+    kinds = sum((verdict.counts for verdict in verdicts.values()), Counter[Kind]())
     counts = {
         "failed": kinds[Kind.FAILED],
         "stale": kinds[Kind.STALE],
