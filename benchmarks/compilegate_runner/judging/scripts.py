@@ -104,7 +104,7 @@ class _Optimizers:
         self._steps = self._passes = 0
 
     def noting(self, backward: Callable[..., None]) -> Callable[..., None]:
-        """Clipping would hide it before the step, so their norm is noted as soon as they exist."""
+        """Clipping would hide a wrong scale too, so the norm is noted before any can happen."""
 
         def noted(*args: Any, **kwargs: Any) -> None:
             backward(*args, **kwargs)
