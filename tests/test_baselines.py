@@ -253,9 +253,10 @@ def test_every_library_model_has_a_measured_gpu_baseline(suite, backend):
     for shard in range(1, config.shards + 1):
         for planned in make_plan(project, config, shard, Options()).runs:
             scope = scope_of(planned.options, {})
+            expected = rows_for([baseline], scope)
             for model in planned.models:
                 if planned.suite.find(model).model.origin == "library":
-                    assert (model, "") in rows_for([baseline], scope)
+                    assert (model, "") in expected
                     assert scope in baseline.measured_scopes(model)
 
 

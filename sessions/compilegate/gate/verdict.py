@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
+from typing import TypeVar
+
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Kind(StrEnum):
@@ -20,9 +25,18 @@ class Kind(StrEnum):
     NOT_RUN = "not run"
     PASSED = "passed"
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return list(Kind).index(self)
+
+
+def most_pressing(kinds: Iterable[tuple[_Key, Kind]]) -> dict[_Key, Kind]:
+    """One kind for each key, so that a model counts once however many of its probes fail."""
+    worst: dict[_Key, Kind] = {}
+    for key, kind in kinds:
+        if key not in worst or kind.rank < worst[key].rank:
+            worst[key] = kind
+    return worst
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,13 +74,7 @@ class Verdict:
 
     @property
     def counts(self) -> Counter[Kind]:
-        """Each model counts once, by the most pressing finding on its example or its probes."""
-        worst: dict[str, Kind] = {}
-        for finding in self.findings:
-            other = worst.setdefault(finding.name, finding.kind)
-            if other is not finding.kind and finding.kind.rank < other.rank:
-                worst[finding.name] = finding.kind
-        return Counter(worst.values())
+        return Counter(most_pressing((each.name, each.kind) for each in self.findings).values())
 
     @property
     def planned(self) -> int:

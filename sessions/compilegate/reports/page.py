@@ -9,7 +9,6 @@ import jinja2
 
 from compilegate_runner.records import Site
 
-from ..gate.verdict import Kind
 from .report import HEADINGS, Cell, Report
 
 _MOST_BARS = 30
@@ -58,7 +57,6 @@ def as_html(report: Report) -> str:
         anchor={id(cell): f"cause-{n}" for n, cells in enumerate(groups) for cell in cells}.get,
         id=id,
         headings=HEADINGS,
-        ranks={kind: rank for rank, kind in enumerate(Kind)},
         log_tail=_log_tail,
         breaks=_breaks(report.cells),
         facts=_facts(report),

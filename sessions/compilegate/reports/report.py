@@ -11,7 +11,7 @@ from types import MappingProxyType
 from compilegate_runner.records import Record
 
 from ..gate.speed import Speed
-from ..gate.verdict import Finding, Kind
+from ..gate.verdict import Finding, Kind, most_pressing
 from ..gate.worse import signature
 from ..store.results import Results
 
@@ -104,13 +104,11 @@ class Report:
         return Counter(cell.kind for cell in self.cells)
 
     @property
-    def model_runs(self) -> list[Cell]:
-        """The worst cell of each model in each run, so that its probes do not count it twice."""
-        worst: dict[tuple[int, str], Cell] = {}
-        for cell in self.cells:
-            key = id(cell.run), cell.model
-            worst[key] = min(worst.get(key, cell), cell, key=lambda each: each.kind.rank)
-        return list(worst.values())
+    def model_runs(self) -> dict[tuple[str, int, str], Kind]:
+        """By column, run and model."""
+        return most_pressing(
+            ((cell.column, id(cell.run), cell.model), cell.kind) for cell in self.cells
+        )
 
     @property
     def ungated(self) -> int:
@@ -139,7 +137,7 @@ class Report:
 
     @property
     def tally(self) -> dict[str, int]:
-        counts = Counter(cell.kind for cell in self.model_runs)
+        counts = Counter(self.model_runs.values())
         named = {HEADINGS[kind].lower(): counts[kind] for kind in Kind}
         tally = {"missing": len(self.missing), **named, "ungated": self.ungated}
         return {name: count for name, count in tally.items() if count}
@@ -166,8 +164,8 @@ class Report:
     def overview(self) -> list[list[object]]:
         counted = (Kind.PASSED, Kind.FAILED, Kind.INFRASTRUCTURE)
         columns: dict[str, Counter[Kind]] = {}
-        for cell in self.model_runs:
-            columns.setdefault(cell.column, Counter())[cell.kind] += 1
+        for (column, _, _), kind in self.model_runs.items():
+            columns.setdefault(column, Counter())[kind] += 1
         rows: list[list[object]] = [
             ["run", "planned", "passed", "new failures", "infrastructure", "other"]
         ]

@@ -166,6 +166,6 @@ def _judge(
         else:
             rulings.append(rules.judge_exact(key.metric, value, targets[key]))
     rulings = rulings or [(Kind.FAILED, "the run's task does not measure what its gate names")]
-    kind = min((kind for kind, _ in rulings), key=list(Kind).index)
+    kind = min((kind for kind, _ in rulings), key=lambda kind: kind.rank)
     word = rules.TARGET_WORDS.get(kind, "PASS")
     return Finding(name, kind, word, "pass", tuple(text for _, text in rulings))
