@@ -13,8 +13,10 @@ OWN_DTYPES = "own"  # in place of a dtype: whatever the model and its inputs hav
 # In the order in which they run: first those that can use the example's graph as it is.
 PROBES = (
     *("metadata", "values", "steps", "errors"),
-    *("sizes", "layouts", "scalars", "overlap", "dropout", "layers"),
+    *("sizes", "layouts", "scalars", "overlap", "dtypes", "dropout", "random", "layers"),
 )
+DEFAULT_PROBES = tuple(name for name in PROBES if name not in ("errors", "dtypes"))
+SCRIPT = "script"  # beside an example, a script is reported as a probe is, with counts of its own
 BOOT = Path(__file__).with_name("boot.py")
 
 
@@ -35,6 +37,7 @@ class Model:
     loss: str = ""
     script: str = ""
     probes: tuple[str, ...] = ()
+    thorough: tuple[str, ...] = ()  # the probes that were asked for by name, and so check more
     dynamic_dims: Mapping[str, int] = field(default_factory=dict)
     fixed_batch: bool = False
     needs_grad: bool = False

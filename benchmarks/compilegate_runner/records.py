@@ -76,6 +76,10 @@ class Cause:
     probe: str = ""
     variant: str = ""
     source: str = ""  # the user's own file and line, where an exception came through one
+    role: str = ""  # the tensor's: output, loss, state or gradient
+    holder: str = ""  # where it is kept: input, parameter, buffer, attribute, or else nothing
+    path: str = ""  # its name there
+    sample: str = ""  # a few values from both sides; only the assertion, which stores nothing, asks
 
     def __str__(self) -> str:
         where = ", ".join(filter(None, [self.probe and f"probe {self.probe}", self.variant]))
