@@ -14,7 +14,7 @@ from .gate.outcomes import outcomes_of
 from .gate.rules import Expectations, gate
 from .gate.verdict import Kind
 from .support.errors import UsageError
-from .support.probes import probe_names
+from .support.probes import chosen_probes
 
 __all__ = ["assert_compiles"]
 
@@ -71,7 +71,9 @@ def assert_compiles(
         fullgraph=fullgraph,
         iterations=3 if replays else 2,
     )
-    row = Model(name, "call", "", tolerance=tolerance, probes=probe_names(probes), fixed_batch=True)
+    row = Model(
+        name, "call", "", tolerance=tolerance, fixed_batch=True, **chosen_probes(probes)._asdict()
+    )
     subject = replace(subject, loss=loss, script=script)
     record, place = guest.check(subject, row, settings, resolved, locate=locate)
     limits = {"graph_breaks": max_graph_breaks, "recompiles": max_recompiles}

@@ -56,7 +56,7 @@ def run_probes(
         announce(name, "")
         try:
             with failing_as(Status.INFRA_ERROR):
-                record = _run(next(probe for probe in _ALL if probe.name == name), labs)
+                record = _run(next((p for p in _ALL if p.name == name), None), labs, name)
         except ModelFailure as failure:
             record = failure.record(name)
         yield record
@@ -64,7 +64,9 @@ def run_probes(
             return
 
 
-def _run(probe: Probe, labs: Sequence[Lab]) -> Record:
+def _run(probe: Probe | None, labs: Sequence[Lab], name: str) -> Record:
+    if probe is None:
+        return Record(name, Status.NOT_APPLICABLE)
     settings = labs[0].trial.settings
     applies = not (probe.needs_recompiling and settings.backend in EXPORTERS)
     statuses: list[Status] = []

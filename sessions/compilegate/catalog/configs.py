@@ -12,7 +12,7 @@ from typing import Any, Literal
 from ..options.derived import KEYS, anchor, from_keys
 from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
-from ..support.probes import probe_names
+from ..support.probes import chosen_probes
 from ..support.tables import (
     Positive,
     Table,
@@ -152,7 +152,7 @@ def parse_config(
         raise UsageError(f"{where}: shards must be {_MOST_SHARDS} or fewer.")
     options = Options(device="cuda") | from_keys(keys, where)
     options |= Options(backend=anchor(options.backend, root), device=options.device.lower())
-    probe_names(options.probes, where)
+    chosen_probes(options.probes, where)
     if options.baselines:
         options |= Options(baselines=str(root / options.baselines))
     runs = tuple(

@@ -12,7 +12,7 @@ from compilegate_runner.protocol import Model
 
 from ..options.table import Options
 from ..support.errors import UsageError
-from ..support.probes import probe_names
+from ..support.probes import chosen_probes
 from .batch_sizes import read_batch_sizes
 from .suites import Entry, Suite
 
@@ -56,11 +56,13 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
             "Loosen --filter or --exclude, or use fewer shards."
         )
     if options.chose("probes") or options.task != "accuracy":
-        probes = probe_names(options.probes) if options.task in ("accuracy", "sensitivity") else ()
+        probes = chosen_probes(
+            options.probes if options.task in ("accuracy", "sensitivity") else ()
+        )
         kept = [
             entry
             if entry.has_probes and not force_probes and options.task == "accuracy"
-            else replace(entry, model=replace(entry.model, probes=probes))
+            else replace(entry, model=replace(entry.model, **probes._asdict()))
             for entry in kept
         ]
     whole = not options.without("run").narrowed

@@ -15,7 +15,7 @@ from compilegate_runner.protocol import Model
 from ..options.derived import anchor, require_file
 from ..options.table import Options
 from ..support.errors import UsageError, unknown
-from ..support.probes import probe_names
+from ..support.probes import chosen_probes
 from ..support.tables import field_types, keyed, read_row
 from .durations import Duration
 from .shards import split
@@ -161,7 +161,7 @@ def _entry(
         raise UsageError(f"{where}: a skip needs a reason.")
     shared = {key: value for key, value in vars(row).items() if key in Model.__dataclass_fields__}
     shared.update(loss=anchor(row.loss, root), script=anchor(row.script, root))
-    shared.update(probes=probe_names(row.probes or (), where), **duration._asdict())
+    shared.update(**chosen_probes(row.probes or (), where)._asdict(), **duration._asdict())
     model = Model(name, source, anchor(target, root), **shared)
     return Entry(
         model,
