@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import faulthandler
-import importlib
 import os
 import sys
 import time
@@ -22,6 +21,7 @@ from .processes.notes import Note
 from .processes.pool import DUMP_STACK, Assignment
 from .protocol import Job, Model, Settings
 from .records import ModelFailure, Record, Status
+from .references import resolve
 from .tasks import accuracy, compile_cost, preflight
 
 
@@ -108,7 +108,7 @@ def _run(job: Job, model: Model, result: Path) -> Record:
             return (
                 compile_cost.added_to(record, trial, compiler) if settings.counts_cost else record
             )
-        task = importlib.import_module(f"{__package__}.tasks.{settings.task}")
-        return finished(task.run(trial, compiler))
+        own = f"{__package__}.tasks.{settings.task}:run"
+        return finished(resolve(settings.task if ":" in settings.task else own)(trial, compiler))
     except ModelFailure as failure:
         return finished(failure.record(model.name))
