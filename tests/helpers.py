@@ -17,6 +17,7 @@ from compilegate_runner.records import Cause, Record, Status
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = Path(__file__).with_name("fixtures")
+FAULTS = ROOT / "tools" / "planted" / "faults.py"
 CPU = Scope("cpu", "eager", "inference", "float32", "plain")
 
 
@@ -51,6 +52,11 @@ class Repo:
         self.write("pyproject.toml", table)
         for name in ("models.py", "backends.py"):
             shutil.copy(FIXTURES / name, root)
+
+    def add_own_sessions(self):
+        """The sessions that only compilegate's own repository has."""
+        self.env["PYTHONPATH"] = str(ROOT / "tools")
+        self.write("noxfile.py", "import own_sessions\n\nown_sessions.register()\n")
 
     def write(self, name, text):
         path = self.root / name

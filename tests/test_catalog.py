@@ -317,7 +317,7 @@ LAYERS = [
     "catalog store",
     "running",
     "reports ci",
-    "changes studies onboarding manual",
+    "changes onboarding",
     "cli plugin",
 ]
 

@@ -12,6 +12,7 @@ import pytest
 
 from compilegate.onboarding.scaffold import scaffold
 from helpers import ROOT, execute
+from manual.reference import pages
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCHEMA = json.loads((ROOT / "docs" / "compilegate.schema.json").read_text())
@@ -25,7 +26,7 @@ def blocks(page):
     ("flags", "page"), [([], "reference.md"), (["--schema"], "compilegate.schema.json")]
 )
 def test_a_generated_page_is_current(repo, flags, page):
-    assert repo.cli("reference", *flags).out == (ROOT / "docs" / page).read_text()
+    assert repo.cli("reference", *flags).out == pages()[page], "run `nox -s reference`"
 
 
 def test_the_schema_takes_every_table_of_ours_and_refuses_a_misspelt_key():

@@ -14,6 +14,7 @@ from compilegate.gate.speed import median_interval
 from compilegate.gate.targets import Target, judge_exact, judge_speedup
 from compilegate.gate.verdict import Kind
 from compilegate.upstream.target_files import read_upstream_targets
+from helpers import FAULTS
 
 RESULTS = ".compilegate/results/own-1"
 
@@ -154,7 +155,7 @@ def test_cachebench_writes_upstreams_json_or_fails(repo):
 
 @pytest.mark.parametrize(
     ("backend", "status"),
-    [("aot_eager", "pass"), ("compilegate_runner.faults:one_gradient_doubled", "fail_accuracy")],
+    [("aot_eager", "pass"), (f"{FAULTS}:one_gradient_doubled", "fail_accuracy")],
 )
 def test_ddp_is_compared_on_two_ranks(repo, backend, status):
     config(repo, "tool = 'distributed'\noutput = 'ddp.csv'")
@@ -290,6 +291,7 @@ def test_speed_gives_its_peer_no_cached_graph_and_checks_its_work(repo):
         open(sys.argv[2], "w").write(f"name,accuracy\\n{sys.argv[1]},{status}\\n")
         """,
     )
+    repo.add_own_sessions()
     speed = ["-s", "speed", "--", "--suite=custom", "--peer={python} peer.py {model} {output}"]
     done = repo.nox(*speed, "--only=models.py:mlp")
     assert done.code == 0 and "times as fast" in done.out, done.text

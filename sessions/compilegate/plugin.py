@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,14 +34,10 @@ def register(root: str | os.PathLike[str] | None = None) -> None:
         _register_config(project, config)
     if project.has_builtin_configs:
         doc = "The shard that TEST_CONFIG, SHARD_NUMBER and NUM_TEST_SHARDS name."
-        _add("ci", doc, partial(_run_from_environment, project))
-        doc = "Plant faults through wrong backends, and show which are caught."
-        _add("sensitivity", doc, partial(_run_module, "studies.sensitivity", project))
-        doc = "Time compilegate against a peer, or against a fresh process for each model."
-        _add("speed", doc, partial(_run_module, "studies.speed", project))
+        add_session("ci", doc, partial(_run_from_environment, project))
     if "bump" not in nox.registry.get():
         doc = "Move a pin, compare, and prepare a branch: nox -s bump -- torch [--to X] [--pr]"
-        _add("bump", doc, partial(_run_module, "changes.bump", project))
+        add_session("bump", doc, partial(_bump, project))
 
 
 def _noxfile_folder() -> Path | None:
@@ -50,7 +45,9 @@ def _noxfile_folder() -> Path | None:
     return Path.cwd() if Path("noxfile.py").exists() else None
 
 
-def _add(name: str, doc: str, body: Body, *, parallel: bool = False, **keywords: Any) -> None:
+def add_session(
+    name: str, doc: str, body: Body, *, parallel: bool = False, **keywords: Any
+) -> None:
     def run(session: nox.Session) -> None:
         try:
             with interruptible():
@@ -74,8 +71,8 @@ def _register_config(project: Project, config: Config) -> None:
     for shard in shards:
         body = partial(_run_shard, project, config, shard)
         doc = f"{what}; shard {shard} of {config.shards}."
-        _add(config.session(shard), doc, body, parallel=config.kind == "accuracy", tags=tags)
-    _add(config.name, f"{what}; every shard.", partial(_run_all_shards, project, config))
+        add_session(config.session(shard), doc, body, parallel=config.kind == "accuracy", tags=tags)
+    add_session(config.name, f"{what}; every shard.", partial(_run_all_shards, project, config))
 
 
 def _run_shard(
@@ -125,5 +122,7 @@ def _run_from_environment(project: Project, session: nox.Session) -> int:
     return _run_shard(project, config, shard, session, Path(folder))
 
 
-def _run_module(name: str, project: Project, session: nox.Session) -> int:
-    return int(importlib.import_module(f"{__package__}.{name}").main(project, session.posargs))
+def _bump(project: Project, session: nox.Session) -> int:
+    from .changes import bump
+
+    return bump.main(project, session.posargs)

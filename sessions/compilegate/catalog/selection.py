@@ -57,7 +57,7 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
         )
     if options.chose("probes") or options.task != "accuracy":
         probes = chosen_probes(
-            options.probes if options.task in ("accuracy", "sensitivity") else ()
+            () if options.task in ("performance", "compile_cost") else options.probes
         )
         kept = [
             entry

@@ -23,7 +23,7 @@ examples:
 exit status: 0 green or partial, 1 a regression, 2 unusable input, 130 interrupted"""
 
 
-def _parser() -> Parser:
+def main_parser() -> Parser:
     parser = Parser(prog="compilegate", description="Guard torch.compile.", epilog=_EXAMPLES)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for group in (starting, running, gating, reporting, changing, surveying, reference):
@@ -33,7 +33,7 @@ def _parser() -> Parser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # large files are rows by the million, and none of them is garbage
-    parser = _parser()
+    parser = main_parser()
     try:
         with interruptible():
             words, rest = _split(sys.argv[1:] if arguments is None else list(arguments))

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from functools import partial, update_wrapper
 from typing import Any
 
-from ..changes import bump
-from ..manual import reference as page
-from ..manual.schema import as_schema
-from ..studies import sensitivity, speed
+from ..catalog.project import DATA
 from ..support.console import say
+from ..support.files import read_text
 from .command import command
 
 
 def add_commands(commands: Any) -> None:
-    handler = update_wrapper(partial(reference, commands.choices), reference)
-    parser = command(commands, "reference", handler, "", "--schema")
+    parser = command(commands, "reference", reference, "", "--schema")
     parser.add_argument("--schema", action="store_true", help="print the JSON schema instead")
 
 
-def reference(commands: Any, schema: bool) -> int:
+def reference(schema: bool) -> int:
     """Print the reference of commands, flags, keys and statuses, as Markdown."""
-    sessions = {"bump": bump.parser(), "sensitivity": sensitivity.parser(), "speed": speed.parser()}
-    say((as_schema() if schema else page.as_markdown(commands, sessions)).rstrip())
+    say(
+        read_text(
+            DATA / "docs" / ("compilegate.schema.json" if schema else "reference.md")
+        ).rstrip()
+    )
     return 0

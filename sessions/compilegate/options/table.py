@@ -26,8 +26,6 @@ _TASKS = {
     "--accuracy": ("accuracy", "compare with eager (default)"),
     "--performance": ("performance", "compare, then time"),
     "--compile-cost": ("compile_cost", "count the instructions that compiling takes"),
-    "--bisection": ("bisection", "run torch's compiler bisector, as `triage` does"),
-    "--sensitivity": ("sensitivity", "plant faults, as `nox -s sensitivity` does"),
 }
 _BACKENDS = {
     "--inductor": ("inductor", "compile with Inductor (default)"),

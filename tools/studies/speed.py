@@ -12,25 +12,25 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from compilegate.catalog.flags import Parser, add_flags, split_options
+from compilegate.catalog.project import Project
+from compilegate.envs.environments import Environment
+from compilegate.options.table import Options
+from compilegate.running.bench import bench
+from compilegate.running.folders import scratch_folder
+from compilegate.running.kernels import toolchain_cache
+from compilegate.running.workspace import prepare
+from compilegate.store.results import Results
+from compilegate.support import commands
+from compilegate.support.arguments import at_least
+from compilegate.support.cache import cache_directory
+from compilegate.support.console import notice, say, table
+from compilegate.support.errors import UsageError
+from compilegate.support.files import write_json
+from compilegate.upstream.csv_files import read_outcomes
 from compilegate_runner.processes.resources import cores
 from compilegate_runner.records import Status
 
-from ..catalog.flags import Parser, add_flags, split_options
-from ..catalog.project import Project
-from ..envs.environments import Environment
-from ..options.table import Options
-from ..running.bench import bench
-from ..running.folders import scratch_folder
-from ..running.kernels import toolchain_cache
-from ..running.workspace import prepare
-from ..store.results import Results
-from ..support import commands
-from ..support.arguments import at_least
-from ..support.cache import cache_directory
-from ..support.console import notice, say, table
-from ..support.errors import UsageError
-from ..support.files import write_json
-from ..upstream.csv_files import read_outcomes
 from . import small
 
 _MODELS = (

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from compilegate.catalog.flags import Parser, add_flags, split_options
+from compilegate.catalog.project import Project
+from compilegate.options.table import MODES, Dtype, Mode, Options
+from compilegate.running.bench import bench
+from compilegate.running.folders import beside_results
+from compilegate.support.console import say, table
+from compilegate.support.errors import UsageError
+from compilegate.support.files import write_json
 from compilegate_runner.records import Record, Status
 
-from ..catalog.flags import Parser, add_flags, split_options
-from ..catalog.project import Project
-from ..options.table import MODES, Dtype, Mode, Options
-from ..running.bench import bench
-from ..running.folders import beside_results
-from ..support.console import say, table
-from ..support.errors import UsageError
-from ..support.files import write_json
-
+_PLANTED = Path(__file__).resolve().parents[1] / "planted"
+_TASK = f"{_PLANTED}/task.py:run"
 _SUITES = ("timm", "huggingface", "torchbench")
 _PARTS = ("numeric", "process", "inductor", "precision", "layers")
 _PROCESS_FAULTS = (
@@ -79,9 +80,7 @@ class Study:
     def numeric(self) -> Iterator[Cell]:
         for mode in self.modes:
             for suite in self.suites or (["torchbench"] if self.user.only else _SUITES):
-                options = Options(
-                    task="sensitivity", backend="aot_eager", dtype="float32", mode=mode
-                )
+                options = Options(task=_TASK, backend="aot_eager", dtype="float32", mode=mode)
                 for record in self.records(suite, f"numeric_{mode}", options):
                     yield from _sound_backends(f"Numeric faults, {mode}", record, "aot_eager")
                     for fault, fate in record.measurements.get("faults", {}).items():
@@ -90,7 +89,7 @@ class Study:
     def process(self) -> Iterator[Cell]:
         for mode in self.modes:
             for fault, wanted in _PROCESS_FAULTS:
-                options = Options(backend=f"compilegate_runner.faults:{fault}", mode=mode)
+                options = Options(backend=f"{_PLANTED}/faults.py:{fault}", mode=mode)
                 if fault == "hang" and not self.user.chose("timeout"):
                     options |= Options(timeout=_HANG_SECONDS)
                 for record in self.sample(_PROCESS_SAMPLE, f"{fault}_{mode}", options):
@@ -106,7 +105,7 @@ class Study:
     def precision(self) -> Iterator[Cell]:
         settings: dict[Dtype, Mode] = {"bfloat16": "inference", "amp": "training"}
         for dtype, mode in settings.items():
-            options = Options(task="sensitivity", backend="aot_eager", mode=mode, dtype=dtype)
+            options = Options(task=_TASK, backend="aot_eager", mode=mode, dtype=dtype)
             for record in self.sample(_SAMPLE, dtype, options) if mode in self.modes else ():
                 if "faults" in record.measurements:  # it always runs in a wider type
                     continue
@@ -119,7 +118,7 @@ class Study:
     def layers(self) -> Iterator[Cell]:
         title, plain = "One layer 3% off, in bfloat16", Options(mode="inference", dtype="bfloat16")
         probed = plain | Options(probes=("layers",))
-        for record in self.sample(_SAMPLE, "layer_off", probed | Options(task="sensitivity")):
+        for record in self.sample(_SAMPLE, "layer_off", probed | Options(task=_TASK)):
             yield Cell(title, record.name, "layer", record.measurements.get("layer", "-"))
             yield Cell(title, record.name, "fate", record.measurements.get("fate", "not judged"))
         cold = Options(backend="inductor", kernel_cache=False)

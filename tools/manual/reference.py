@@ -8,18 +8,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import inspect
 
+from compilegate.catalog.configs import ConfigRow, RunRow
+from compilegate.catalog.flags import add_flags
+from compilegate.catalog.project import Project, ProjectRow
+from compilegate.catalog.suite_rows import ModelRow, Skip, SuiteRow
+from compilegate.changes import bump
+from compilegate.cli.main import main_parser
+from compilegate.envs.pins import Edit, PinRow, Recipe
+from compilegate.options.table import OPTIONS
+from compilegate.store.quarantine import Excuse
+from compilegate.support.files import write_together
+from compilegate.support.tables import in_words
+from compilegate.upstream.refused import REFUSED_FLAGS
 from compilegate_runner.records import Status
+from studies import sensitivity, speed
 
-from ..catalog.configs import ConfigRow, RunRow
-from ..catalog.flags import add_flags
-from ..catalog.project import ProjectRow
-from ..catalog.suite_rows import ModelRow, Skip, SuiteRow
-from ..envs.pins import Edit, PinRow, Recipe
-from ..options.table import OPTIONS
-from ..store.quarantine import Excuse
-from ..support.tables import in_words
-from ..upstream.refused import REFUSED_FLAGS
 from .keys import Key, keys_of
+from .schema import as_schema
 from .statuses import MEANINGS
 
 _INTRODUCTION = """\
@@ -45,7 +50,19 @@ _TABLES = (
 )
 
 
-def as_markdown(
+def main(project: Project, arguments: Sequence[str]) -> int:
+    write_together({project.root / "docs" / name: text for name, text in pages().items()})
+    return 0
+
+
+def pages() -> dict[str, str]:
+    (commands,) = (action.choices for action in main_parser()._actions if action.choices)
+    assert isinstance(commands, dict)
+    sessions = {"bump": bump.parser(), "sensitivity": sensitivity.parser(), "speed": speed.parser()}
+    return {"reference.md": _markdown(commands, sessions), "compilegate.schema.json": as_schema()}
+
+
+def _markdown(
     commands: Mapping[str, argparse.ArgumentParser], sessions: Mapping[str, argparse.ArgumentParser]
 ) -> str:
     parts = [_INTRODUCTION, "## Commands"]

@@ -1,6 +1,6 @@
 """Backends that are wrong on purpose, to prove that the gate notices.
 
-Each works with ``--backend compilegate_runner.faults:NAME``.
+Each works with ``--backend tools/planted/faults.py:NAME``.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from .failures import failing_as
-from .records import Status
-from .tensors import leaves, same_bits
+from compilegate_runner.failures import failing_as
+from compilegate_runner.records import Status
+from compilegate_runner.tensors import leaves, same_bits
 
 Rewrite = Callable[[Tensor], Tensor]
 _ADDITIONS = (operator.add, operator.iadd, torch.add, "add", "add_")

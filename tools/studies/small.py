@@ -8,17 +8,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..catalog.project import Project
-from ..options.table import Options
-from ..running.bench import bench
-from ..running.own_tests import importable
-from ..running.workspace import prepare
-from ..support import commands
-from ..support.cache import cache_directory
-from ..support.console import say, table
-from ..support.errors import UsageError
+from compilegate.catalog.project import Project
+from compilegate.options.table import Options
+from compilegate.running.bench import bench
+from compilegate.running.own_tests import importable
+from compilegate.running.workspace import prepare
+from compilegate.support import commands
+from compilegate.support.cache import cache_directory
+from compilegate.support.console import say, table
+from compilegate.support.errors import UsageError
 
-_MODEL = Path(__file__).with_name("templates") / "small_model.py"
+_MODEL = Path(__file__).with_name("small_model.py")
 _RATIOS = (
     ("a second check", "a plain script, cold"),
     ("a check with all probes", "a first check"),

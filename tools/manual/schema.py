@@ -7,11 +7,12 @@ from typing import Any
 
 from msgspec import inspect
 
-from ..catalog.configs import ConfigRow
-from ..catalog.project import ProjectRow
-from ..catalog.suite_rows import ModelRow, SuiteRow
-from ..envs.pins import PinRow
-from ..support.files import as_json
+from compilegate.catalog.configs import ConfigRow
+from compilegate.catalog.project import ProjectRow
+from compilegate.catalog.suite_rows import ModelRow, SuiteRow
+from compilegate.envs.pins import PinRow
+from compilegate.support.files import as_json
+
 from .keys import keys_of
 
 _SCALARS = MappingProxyType(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec import inspect
 
-from ..catalog.configs import ConfigRow
-from ..options.table import OPTIONS, Options
-from ..support.tables import field_types
+from compilegate.catalog.configs import ConfigRow
+from compilegate.options.table import OPTIONS, Options
+from compilegate.support.tables import field_types
 
 
 class Key(NamedTuple):

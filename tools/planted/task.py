@@ -9,19 +9,20 @@ from typing import Any
 
 import torch
 
-from .. import faults
-from ..compiling import Compiler
-from ..failures import failing_as
-from ..judging.bounds import finite, relative_floor
-from ..judging.judge import Judge
-from ..judging.observation import Observation
-from ..judging.trial import Trial
-from ..probes.running import run_probes
-from ..probes.taps import layers_of
-from ..protocol import OWN_DTYPES, SEED
-from ..records import ModelFailure, Record, Status
-from ..tensors import same_bits
-from . import accuracy
+from compilegate_runner.compiling import Compiler
+from compilegate_runner.failures import failing_as
+from compilegate_runner.judging.bounds import finite, relative_floor
+from compilegate_runner.judging.judge import Judge
+from compilegate_runner.judging.observation import Observation
+from compilegate_runner.judging.trial import Trial
+from compilegate_runner.probes.running import run_probes
+from compilegate_runner.probes.taps import layers_of
+from compilegate_runner.protocol import OWN_DTYPES, SEED
+from compilegate_runner.records import ModelFailure, Record, Status
+from compilegate_runner.tasks import accuracy
+from compilegate_runner.tensors import same_bits
+
+from . import faults
 
 _FORWARD = ("output_off_1_percent", "op_dropped", "op_replaced", "tail_lost", "one_nan")
 _BACKWARD = (

@@ -1,0 +1,1 @@
+"""Faults planted on purpose. Like the runner, this package runs beside torch."""
