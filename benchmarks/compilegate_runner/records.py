@@ -6,7 +6,7 @@ import signal
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from enum import Flag, StrEnum, auto
 from typing import Any
 
 COUNTERS = (
@@ -21,39 +21,92 @@ COUNTERS = (
 )
 
 
+class Trait(Flag):
+    """What follows from a status, wherever one is met."""
+
+    NONE = 0
+    COUNTED = auto()  # the compiled model ran to its end, so its counts mean something
+    UNSTEADY = auto()  # it can come and go with the numbers, so quarantine may excuse it
+    LOCATABLE = auto()  # triage can look for the op at fault
+    UNCOMPILED = auto()  # no compiler had a hand in it
+    UNMEASURED = auto()  # it says nothing of the model, so no baseline may hold it
+    INFRASTRUCTURE = auto()  # the machine, or an interrupt, is to blame
+
+    DIFFERS = COUNTED | LOCATABLE
+    LOST = UNCOMPILED | UNMEASURED | INFRASTRUCTURE
+
+
+_UPSTREAMS = "Only upstream writes it. It is read, and counts as a failure."
+
+
 class Status(StrEnum):
     """The words of the ``accuracy`` column: upstream's first, then ours."""
 
-    PASS = "pass"
-    PASS_DUE_TO_SKIP = "pass_due_to_skip"
-    FAIL_ACCURACY = "fail_accuracy"
-    FAIL_TO_RUN = "fail_to_run"
-    OOM = "OOM"
-    EAGER_1ST_RUN_FAIL = "eager_1st_run_fail"
-    EAGER_1ST_RUN_OOM = "eager_1st_run_OOM"
-    EAGER_2ND_RUN_FAIL = "eager_2nd_run_fail"
-    EAGER_2ND_RUN_OOM = "eager_2nd_run_OOM"
-    EAGER_TWO_RUNS_DIFFER = "eager_two_runs_differ"
-    MODEL_FAIL_TO_LOAD = "model_fail_to_load"
-    EAGER_FAIL_TO_RUN = "eager_fail_to_run"
-    TIMEOUT = "timeout"
-    NOT_BITWISE_EQUIVALENT = "not_bitwise_equivalent"
-    FAIL_BATCH_INVARIANCE = "fail_batch_invariance"
-    INFRA_ERROR = "infra_error"
+    traits: Trait
+    meaning: str
 
-    CRASHED = "crashed"
-    NO_GRAPH = "no_graph"
-    NO_SIGNAL = "no_signal"
-    NOT_RUN = "not_run"
-    UNFINISHED = "unfinished"
-    FAIL_METADATA = "fail_metadata"
-    FAIL_ALIASING = "fail_aliasing"
-    LOST_ERROR = "lost_error"
-    FELL_BACK = "fell_back"
-    NOT_APPLICABLE = "not_applicable"  # only ever a probe's
+    def __new__(cls, word: str, traits: Trait = Trait.NONE, meaning: str = "") -> Status:
+        status = str.__new__(cls, word)
+        status._value_, status.traits, status.meaning = word, traits, meaning
+        return status
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.traits
+
+    # fmt: off
+    PASS = ("pass", Trait.COUNTED | Trait.UNSTEADY,
+        "The model was compiled, and its results agree with eager's.")
+    PASS_DUE_TO_SKIP = ("pass_due_to_skip", Trait.NONE, _UPSTREAMS)
+    FAIL_ACCURACY = ("fail_accuracy", Trait.DIFFERS | Trait.UNSTEADY,
+        "An output, a gradient or a changed tensor differs from eager's.")
+    FAIL_TO_RUN = ("fail_to_run", Trait.LOCATABLE,
+        "Compiling the model, or running the compiled code, raised.")
+    OOM = ("OOM", Trait.NONE, "The compiled model ran out of memory, even when it ran alone.")
+    EAGER_1ST_RUN_FAIL = ("eager_1st_run_fail", Trait.UNCOMPILED,
+        "The model raised in eager, before anything was compiled.")
+    EAGER_1ST_RUN_OOM = ("eager_1st_run_OOM", Trait.UNCOMPILED,
+        "The model ran out of memory in eager.")
+    EAGER_2ND_RUN_FAIL = ("eager_2nd_run_fail", Trait.UNCOMPILED,
+        "The model raised when eager ran it again.")
+    EAGER_2ND_RUN_OOM = ("eager_2nd_run_OOM", Trait.UNCOMPILED,
+        "The model ran out of memory when eager ran it again.")
+    EAGER_TWO_RUNS_DIFFER = ("eager_two_runs_differ", Trait.UNCOMPILED | Trait.UNSTEADY,
+        "Two eager runs disagree, so there is no right answer.")
+    MODEL_FAIL_TO_LOAD = ("model_fail_to_load", Trait.UNCOMPILED,
+        "The model says that it does not support this device or mode.")
+    EAGER_FAIL_TO_RUN = ("eager_fail_to_run", Trait.UNCOMPILED,
+        "Importing or building the model raised.")
+    TIMEOUT = ("timeout", Trait.NONE,
+        "It took longer than its time limit. Its log shows where it was.")
+    NOT_BITWISE_EQUIVALENT = ("not_bitwise_equivalent", Trait.NONE, _UPSTREAMS)
+    FAIL_BATCH_INVARIANCE = ("fail_batch_invariance", Trait.NONE,
+        "A sample's output changes with the size of its batch.")
+    INFRA_ERROR = ("infra_error", Trait.LOST,
+        "The machine or compilegate failed, which says nothing of the model.")
+
+    CRASHED = ("crashed", Trait.LOCATABLE,
+        "Its process was killed or ended badly, even if it had a result by then.")
+    NO_GRAPH = ("no_graph", Trait.NONE, "No graph was captured, so nothing compiled was compared.")
+    NO_SIGNAL = ("no_signal", Trait.COUNTED | Trait.UNSTEADY | Trait.UNCOMPILED,
+        "The comparison could not have failed, or an option had no effect. Its cause says why.")
+    NOT_RUN = ("not_run", Trait.UNCOMPILED | Trait.UNMEASURED,
+        "It needs a checkout that is not there. The verdict is then partial.")
+    UNFINISHED = ("unfinished", Trait.LOST,
+        "The run was interrupted first. Every planned model starts so.")
+    FAIL_METADATA = ("fail_metadata", Trait.DIFFERS,
+        "An output's strides or `requires_grad` differ from eager's.")
+    FAIL_ALIASING = ("fail_aliasing", Trait.DIFFERS,
+        "An output shares memory where eager's does not, or the reverse.")
+    LOST_ERROR = ("lost_error", Trait.LOCATABLE,
+        "Eager raises on an input that the compiled model answers.")
+    FELL_BACK = ("fell_back", Trait.COUNTED,
+        "After some calls, dynamo gave up and ran the model in eager.")
+    NOT_APPLICABLE = ("not_applicable", Trait.NONE,
+        "A probe had nothing to try on this model. That is not a pass.")
+    # fmt: on
 
 
-NOT_MEASURED = (Status.NOT_RUN, Status.UNFINISHED, Status.INFRA_ERROR)
+NOT_MEASURED = tuple(status for status in Status if status.has(Trait.UNMEASURED))
 
 
 @dataclass(frozen=True)

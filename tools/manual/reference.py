@@ -25,7 +25,6 @@ from studies import sensitivity, speed
 
 from .keys import Key, keys_of
 from .schema import as_schema
-from .statuses import MEANINGS
 
 _INTRODUCTION = """\
 # Reference
@@ -72,7 +71,7 @@ def _markdown(
     for title, row in _TABLES:
         rows = ([f"`{key.name}`", _value(key), key.meaning] for key in keys_of(row))
         parts += [f"### {title}", _table(["Key", "Value", "Meaning"], rows)]
-    statuses = ([f"`{status}`", MEANINGS[status]] for status in Status)
+    statuses = ([f"`{status}`", status.meaning] for status in Status)
     parts += ["## Statuses", _table(["Status", "Meaning"], statuses), *_refused()]
     return "\n\n".join(parts) + "\n"
 

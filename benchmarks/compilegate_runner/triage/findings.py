@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..records import Status
+from ..records import Status, Trait
 
-LOCATABLE = (
-    *(Status.FAIL_ACCURACY, Status.FAIL_TO_RUN, Status.CRASHED),
-    *(Status.FAIL_METADATA, Status.FAIL_ALIASING, Status.LOST_ERROR),
-)
+LOCATABLE = tuple(status for status in Status if status.has(Trait.LOCATABLE))
 FINDINGS, SCRIPT, DATA, CODE = "findings.json", "reproduce.py", "inputs.pt", "generated_code.py"
 
 
