@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -30,21 +31,19 @@ class Machine:
         (root / "second/outer.h").write_text("#include <inner.h>\n")
         (root / "second/inner.h").write_text("#define VALUE 1\n")
 
-    def build(self, source=SOURCE, extra=0, toolchain="one"):
+    def build(self, source=SOURCE, extra=0, compiler="g++"):
         """What the kernel returns, and whether it was kept."""
         self.runs += 1
         (folder := self.root / f"run{self.runs}").mkdir()
         (folder / "k.cpp").write_text(source)
         tally = Tally(folder / "tally")
 
-        def compiler(line, cwd):
+        def run(line, cwd):
             subprocess.run(shlex.split(line), cwd=cwd, check=True, capture_output=True)
 
-        build = KeepingBuilds(
-            compiler, Store(self.root / "store"), toolchain, folder, lambda: tally
-        )
-        paths = f"-I{self.root}/first -I{self.root}/second"
-        build(f"g++ {folder}/k.cpp -shared -fPIC -DEXTRA={extra} {paths} -o {folder}/k.so", folder)
+        build = KeepingBuilds(run, Store(self.root / "store"), folder, lambda: tally)
+        flags = f"-shared -fPIC -DEXTRA={extra} -I{self.root}/first -I{self.root}/second"
+        build(f"{compiler} {folder}/k.cpp {flags} -o {folder}/k.so", folder)
         return ctypes.CDLL(str(folder / "k.so")).kernel(), tally.counts()["kernels_kept"] == 1
 
 
@@ -59,10 +58,37 @@ def test_the_same_kernel_is_kept(machine):
     assert machine.build() == (1, True)
 
 
-def test_other_source_flags_or_toolchain_are_built(machine):
+def test_other_source_or_flags_are_built(machine):
     assert machine.build(SOURCE.replace("+", "* 5 +")) == (5, False)
     assert machine.build(extra=2) == (3, False)
-    assert machine.build(toolchain="other") == (1, False)
+
+
+def test_whatever_a_wrapper_adds_is_seen(machine, monkeypatch):
+    wrapper, flags = machine.root / "cxx", machine.root / "flags"
+    wrapper.write_text(f'#!/bin/sh\nexec g++ "$@" -UEXTRA $(cat {flags}) $MORE\n')
+    wrapper.chmod(0o755)
+    flags.write_text("-DEXTRA=1")
+    assert [machine.build(compiler=wrapper) for _ in range(2)] == [(2, False), (2, True)]
+    flags.write_text("-DEXTRA=2")
+    assert machine.build(compiler=wrapper) == (3, False)
+    monkeypatch.setenv("MORE", "-UEXTRA -DEXTRA=3")
+    assert machine.build(compiler=wrapper) == (4, False)
+    wrapper.write_text(wrapper.read_text() + "# edited\n")
+    assert machine.build(compiler=wrapper) == (4, False)
+
+
+def test_a_macro_changes_what_a_precompiled_header_is_named_after(machine):
+    (machine.root / "header.hpp").write_text("#include <outer.h>\n")
+    build = KeepingBuilds(None, None, machine.root, None)
+
+    def preprocessed():
+        build("g++ header.hpp -E -P -Isecond -o header.i", machine.root)
+        return (machine.root / "header.i").read_text()
+
+    before = preprocessed()
+    assert preprocessed() == before
+    (machine.root / "second/inner.h").write_text("#define VALUE 7\n")
+    assert preprocessed() != before
 
 
 @pytest.mark.parametrize("header", ["second/inner.h", "first/inner.h"])
@@ -111,14 +137,25 @@ def test_writers_readers_and_eviction_may_overlap(tmp_path):
 
 def test_eviction_takes_the_least_used_and_what_a_killed_writer_left(tmp_path):
     store = Store(tmp_path)
-    (tmp_path / "killed.part").write_bytes(b"half")
+    (tmp_path / "compilegate-killed.part").write_bytes(b"half")
     for key in ("used", "old", "new"):
         store.put(key, {"a": os.urandom(1000)})
-    for name, age in (("used.zip", 300), ("old.zip", 200), ("killed.part", 10_000)):
+    for name, age in (("used.zip", 300), ("old.zip", 200), ("compilegate-killed.part", 10_000)):
         os.utime(tmp_path / name, (time.time() - age,) * 2)
     store.get("used")
     assert store.evict(2600) == 2
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.zip", "used.zip"]
+
+
+def test_eviction_leaves_what_others_wrote(tmp_path):
+    Store(tmp_path).put("ours", {"a": b"1"})
+    with zipfile.ZipFile(tmp_path / f"{'a' * 64}.zip", "w") as theirs:
+        theirs.writestr("a", "1")
+    for name in ("notes.txt", "download.part", "broken.zip"):
+        (tmp_path / name).write_text("theirs")
+        os.utime(tmp_path / name, (0, 0))
+    assert Store(tmp_path).evict(0, 0) == 1
+    assert len(list(tmp_path.iterdir())) == 4 and not (tmp_path / "ours.zip").exists()
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def _preload(job: Job) -> None:
     from . import worker  # noqa: F401
     from .tasks import accuracy, preflight  # noqa: F401
 
-    keep_kernels(job)
+    keep_kernels(job.kernel_store, job.scratch, job.settings.device)
     preflight.warm_up(job)
     torch.set_num_threads(threads)
     gc.freeze()  # or collections in the workers would touch, and so copy, every page

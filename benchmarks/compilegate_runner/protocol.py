@@ -134,7 +134,6 @@ class Job:
     toolchain_cache: str = ""
     compile_cache: str = ""
     kernel_store: str = ""
-    toolchain: str = ""  # the compilers and the CPU, as a digest
     triage: str = ""  # the folder to write into, if a failure is to be located and shrunk
     triage_seconds: float = 0.0
 

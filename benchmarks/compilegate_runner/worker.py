@@ -34,7 +34,7 @@ def settle(job: Job, assignment: Assignment) -> None:
     os.environ["TRITON_CACHE_DIR"] = os.path.join(assignment.cache, "triton")
     if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
         torch._inductor.config.compile_threads = assignment.compile_threads
-    keep_kernels(job)
+    keep_kernels(job.kernel_store, job.scratch, job.settings.device)
     # Early, because importing a vendor's backend may be what registers its device.
     compiling.find_backend(job.settings.backend)
     devices.select(job.settings.device, assignment.device)

@@ -1,7 +1,6 @@
 """Triton's real compiler needs no GPU when it is told the target."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -24,7 +23,7 @@ def test_a_kernel_is_kept_for_one_gpu_and_one_triton(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_MANAGER", "compilegate_runner.kernels.triton_cache:Manager")
 
     def build(run, capability=90, toolchain="one"):
-        for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        for name in (keeping.NOTES, "TRITON_CACHE_DIR"):
             monkeypatch.setenv(name, str(tmp_path / run))
         monkeypatch.setenv(keeping.TOOLCHAIN, toolchain)
         source = triton.compiler.ASTSource(double, {"pointer": "*fp32"})
@@ -41,6 +40,6 @@ def test_a_kernel_is_kept_for_one_gpu_and_one_triton(tmp_path, monkeypatch):
 def test_an_edit_anywhere_in_triton_changes_the_toolchain(tmp_path):
     (tmp_path / "runtime").mkdir()
     (tmp_path / "runtime/jit.py").write_text("before")
-    before = keeping.code_of(Path(tmp_path, "__init__.py"))
+    before = keeping.code_of(tmp_path)
     (tmp_path / "runtime/jit.py").write_text("after")
-    assert keeping.code_of(Path(tmp_path, "__init__.py")) != before
+    assert keeping.code_of(tmp_path) != before

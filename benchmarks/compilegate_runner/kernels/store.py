@@ -42,7 +42,7 @@ class Store:
 
     def put(self, key: str, files: Mapping[str, bytes]) -> None:
         """A store that is full or read-only costs time, and no more."""
-        draft = self.folder / f"{uuid.uuid4().hex}.part"
+        draft = self.folder / f"compilegate-{uuid.uuid4().hex}.part"
         with suppress(OSError):
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as entry:
                 entry.comment = _seal(key, list(files))
@@ -53,21 +53,29 @@ class Store:
     def evict(self, most_bytes: float, unused_seconds: float = float("inf")) -> int:
         """Remove the entries that were used longest ago, and give their number."""
         found = []
-        for path in self.folder.iterdir():
+        for path in (*self.folder.glob("*.zip"), *self.folder.glob("compilegate-*.part")):
             with suppress(FileNotFoundError):
                 found.append((path.stat(), path))
         total, removed, now = 0, 0, time.time()
         for status, path in sorted(found, key=lambda pair: -pair[0].st_mtime):
-            age, total = now - status.st_mtime, total + status.st_size
+            age = now - status.st_mtime
             if path.suffix == ".part":
                 stale = age >= _ABANDONED_SECONDS
+            elif total + status.st_size > most_bytes or age >= unused_seconds:
+                stale = _is_sealed(path)  # others may keep files in this folder too
             else:
-                stale = total > most_bytes or age >= unused_seconds
+                stale, total = False, total + status.st_size
             if stale:
                 with suppress(OSError):
                     path.unlink()
                     removed += 1
         return removed
+
+
+def _is_sealed(path: Path) -> bool:
+    with suppress(*_DAMAGE), zipfile.ZipFile(path) as entry:
+        return entry.comment == _seal(path.stem, entry.namelist())
+    return False
 
 
 def _seal(key: str, names: list[str]) -> bytes:

@@ -15,9 +15,9 @@ from compilegate_runner.records import Record, Status
 from ..support.cache import cache_directory, locked
 from ..support.console import notice, one_line
 from ..support.errors import UsageError
-from ..support.files import digest, file_name
+from ..support.files import file_name
 from ..support.progress import live
-from . import launcher, machine
+from . import launcher
 from .execution import Execution
 from .kernels import keeps_kernels, toolchain_cache, trimmed_store
 from .progress import Progress
@@ -71,12 +71,8 @@ def _execute(
     ):
         job = _job(run, models, checkout, scratch)
         if keeps_kernels(run.options):
-            hardware = [
-                recorder.results.hardware[key] for key in ("cpu", "cpu_features", "compiler")
-            ]
-            toolchain = digest(hardware, machine.compiler_digest(run.environ))
             store = run.options.kernel_store or str(trimmed_store()[0].folder)
-            job = replace(job, kernel_store=store, toolchain=toolchain)
+            job = replace(job, kernel_store=store)
         if not run.options.warm_start_latency:
             yield from _records(run, job, recorder)
             trimmed_store()
