@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from .gate.verdict import Verdict
     from .plugin import register
     from .store.check import check_csv
-    from .support.errors import UsageError
+    from .support.errors import CompilegateError, UsageError
 
-__all__ = ["UsageError", "Verdict", "check_csv", "register"]
+__all__ = ["CompilegateError", "UsageError", "Verdict", "check_csv", "register"]
 _HOMES = MappingProxyType(
     {
+        "CompilegateError": "support.errors",
         "UsageError": "support.errors",
         "Verdict": "gate.verdict",
         "check_csv": "store.check",

@@ -18,7 +18,7 @@ from .catalog.project import Project, load_project
 from .catalog.selection import EmptySelection
 from .support.commands import interruptible
 from .support.console import harmless, notice, one_line
-from .support.errors import UsageError, explain, unknown
+from .support.errors import CompilegateError, UsageError, explain, unknown
 from .support.secrets import redact
 
 Body = Callable[[nox.Session], int]
@@ -28,7 +28,7 @@ def register(root: str | os.PathLike[str] | None = None) -> None:
     """Add a session for every config and shard. ``root`` defaults to the noxfile's folder."""
     try:
         project = load_project(Path(root) if root else _noxfile_folder())
-    except (UsageError, OSError) as error:
+    except (CompilegateError, OSError) as error:
         raise SystemExit(f"compilegate: error: {harmless(redact(explain(error)))}") from None
     for config in project.configs.values():
         _register_config(project, config)
@@ -52,7 +52,7 @@ def add_session(
         try:
             with interruptible():
                 status = body(session)
-        except (UsageError, OSError) as error:
+        except (CompilegateError, OSError) as error:
             session.error(harmless(redact(explain(error))))
         if status:
             session.error("see the verdict above")

@@ -11,7 +11,7 @@ from compilegate_runner.records import Record, Status
 from ..envs import candidates
 from ..gate.targets import default_margin
 from ..support.console import notice, one_line, say
-from ..support.errors import UsageError, unknown
+from ..support.errors import CompilegateError, UsageError, unknown
 from .compare import record_of, regression
 from .workload import Measured, OwnCode, Workload
 
@@ -91,7 +91,7 @@ def _narrow(
             for case in good.keys() - now.keys():
                 raise UsageError(f"it has no {case}")
             return any(regression(good[case], record_of(now, case)) for case in good)
-        except UsageError as error:
+        except CompilegateError as error:
             say(f"stepped over {names[index]}: {one_line(str(error))[:200]}")
             return None
 

@@ -20,7 +20,7 @@ from ..gate.rules import break_signature, sites
 from ..gate.worse import slower_to_compile, worse
 from ..support.commands import CommandFailed
 from ..support.console import notice, one_line
-from ..support.errors import UsageError
+from ..support.errors import CompilegateError, UsageError
 from .workload import Case, Measured, OwnCode, Workload
 
 
@@ -212,5 +212,5 @@ def _swaps(
                 name,
                 workload.run(workload.stage(f"only-{name}", old, Move(tuple(pins))), regressed),
             )
-        except UsageError as error:
+        except CompilegateError as error:
             notice(f"{name} cannot be moved alone: {one_line(str(error))[:300]}")

@@ -12,7 +12,7 @@ from ..envs import candidates
 from ..options.table import Options
 from ..reports.text import code, markdown_table
 from ..support.console import notice, one_line
-from ..support.errors import UsageError
+from ..support.errors import CompilegateError, UsageError
 from ..support.files import file_name
 from ..support.secrets import redact
 from .workload import Case, Measured, Workload
@@ -43,13 +43,13 @@ def columns(
             move = candidates.move(pins, "torch", target)
             target = move.pins[0].label
             yield Column(target, workload.run(workload.stage(target, None, move)))
-        except UsageError as error:
+        except CompilegateError as error:
             yield Column(target, {}, str(error))
     for python in pythons:
         try:
             measured = workload.measure(Options(python=python), workload.folder / file_name(python))
             yield Column(f"{next(iter(measured.values())).versions['torch']} (local)", measured)
-        except UsageError as error:
+        except CompilegateError as error:
             yield Column("local", {}, str(error))
 
 

@@ -12,7 +12,7 @@ from ..store import history
 from ..store.history import Commit
 from ..store.results import Results
 from ..support.console import notice, one_line
-from ..support.errors import UsageError, explain
+from ..support.errors import CompilegateError, UsageError, explain
 from ..support.files import digest
 from .commits import Repository
 from .workload import OwnCode
@@ -31,7 +31,7 @@ def run_missing(code: OwnCode, commits: Sequence[Commit], store: Path) -> None:
             made = {key: history.entry_of(run, commit, column_of(run)) for key, run in runs.items()}
             if not any(entry.models for entry in made.values()):
                 raise UsageError(next(iter(runs.values())).models[0].cause)
-        except (UsageError, OSError) as error:
+        except (CompilegateError, OSError) as error:
             reason = one_line(explain(error))[:400]
             notice(f"{commit.short} is a gap: {reason}")
             history.add(store, history.gap_at(commit, selection, reason), f"{selection} {reason}")

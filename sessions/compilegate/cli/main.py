@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ..catalog.flags import Parser, split_options
 from ..support.commands import interruptible
 from ..support.console import notice
-from ..support.errors import UsageError, explain
+from ..support.errors import CompilegateError, explain
 from . import changing, gating, reference, reporting, running, starting, surveying
 
 _EXAMPLES = """\
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has gone, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UsageError, OSError) as error:
+    except (CompilegateError, OSError) as error:
         notice(f"error: {explain(error)}")
         return 2
     except KeyboardInterrupt:

@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from ..support.cache import cache_directory, locked
 from ..support.commands import CommandFailed
-from ..support.errors import UsageError, unknown
+from ..support.errors import NetworkError, UsageError, unknown
 from ..support.files import digest, write_text
 from . import git
 from .builds import BUILD_FILE, Build, parse_build
@@ -43,7 +43,7 @@ def releases(pin: Pin, build: Build = Build(), *, previews: bool = False) -> lis
     try:
         listed = Installer(build).releases(pin.package, previews=previews)
     except CommandFailed as error:
-        raise UsageError(
+        raise NetworkError(
             f"cannot list the releases of {pin.package}. Check your index.\n{error.output}"
         ) from None
     return sorted({Version(Version(each).public) for each in listed})

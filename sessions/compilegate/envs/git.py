@@ -12,16 +12,12 @@ from pathlib import Path
 from ..support import commands
 from ..support.cache import cache_directory, locked
 from ..support.console import notice
-from ..support.errors import UsageError
+from ..support.errors import NetworkError, UsageError
 from .pins import Pin
 
 _REACH_SECONDS = 8
 # A hook's environment would point git at the user's repository instead of ours.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-
-
-class Unreachable(UsageError):
-    pass
 
 
 def git(
@@ -56,7 +52,9 @@ def require_reachable(url: str) -> None:
             nothing = "refs/compilegate/*:refs/compilegate/*"
             git("fetch", "--no-tags", "--", url, nothing, cwd=folder, timeout=_REACH_SECONDS)
         except commands.CommandFailed as error:
-            raise Unreachable(f"cannot reach {url}: {error.output.partition(chr(10))[0]}") from None
+            raise NetworkError(
+                f"cannot reach {url}: {error.output.partition(chr(10))[0]}"
+            ) from None
 
 
 def remote_head(url: str, ref: str) -> str:

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from ..support import commands
 from ..support.cache import cache_directory, locked
 from ..support.console import notice
-from ..support.errors import UsageError
+from ..support.errors import ToolError, UsageError
 from ..support.files import digest, file_stamp
 from ..support.tables import read_toml, variables
 from . import git
@@ -60,7 +60,7 @@ def _build(pin: Pin, recipe: Recipe, pins: PinSet, installer: Installer, scratch
         installer.install(python, needs, deps=True)
         installer.build_wheel(python, source, scratch / "dist", variables(recipe.env), log)
     except commands.CommandFailed as error:
-        raise UsageError(
+        raise ToolError(
             f"cannot build {pin.package} at {pin.commit}. Pin another commit or a release in "
             f"{pin.file}, or give its row a `build` table.\n{error.output}"
         ) from None

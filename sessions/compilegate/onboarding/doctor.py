@@ -19,7 +19,7 @@ from ..running import machine
 from ..running.workspace import needs_of
 from ..support import commands
 from ..support.cache import cache_directory
-from ..support.errors import UsageError
+from ..support.errors import CompilegateError, NetworkError
 
 _GIGABYTES_FOR_AN_ENV = 12  # a CUDA build of torch, and the installer's cache of it
 
@@ -94,11 +94,11 @@ def _pins(project: Project, suite: Suite) -> Check:
     name = f"pins of {suite.name}"
     try:
         needs = needs_of(project, suite)
-    except UsageError as error:
+    except CompilegateError as error:
         return Check("problem", name, str(error))
     try:
         lock_for(needs, Installer(), strict=True)
-    except UsageError as error:
+    except CompilegateError as error:
         return Check("warning", name, str(error))
     return Check(
         "ok", name, ", ".join(f"{key} {pin.label}" for key, pin in needs.pins.pins.items())
@@ -110,7 +110,7 @@ def _index() -> Check:
         return Check(
             "ok", "package index", f"it offers torch up to {Installer().releases('torch')[0]}"
         )
-    except (UsageError, IndexError):
+    except (CompilegateError, IndexError):
         return Check(
             "problem",
             "package index",
@@ -123,13 +123,13 @@ def _repositories(project: Project, suites: list[Suite]) -> Iterator[Check]:
     for suite in suites:
         try:
             pins = needs_of(project, suite).pins.pins.values()
-        except UsageError:  # reported above
+        except CompilegateError:  # reported above
             continue
         remotes.update({pin.name: pin.remote for pin in pins if not pin.version})
     for name, remote in remotes.items():
         try:
             git.require_reachable(remote)
             yield Check("ok", f"repository of {name}", remote)
-        except git.Unreachable as error:
+        except NetworkError as error:
             remedy = "Unless it is cached, point git at a mirror with url.<mirror>.insteadOf."
             yield Check("warning", f"repository of {name}", f"{error}. {remedy}")

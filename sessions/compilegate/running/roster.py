@@ -14,7 +14,7 @@ from ..catalog.suites import Entry
 from ..envs import extras, git
 from ..options.table import Options
 from ..support.console import notice, one_line
-from ..support.errors import UsageError, unknown
+from ..support.errors import CompilegateError, NetworkError, UsageError, unknown
 from .workspace import Workspace
 
 
@@ -51,7 +51,7 @@ def roster(planned: PlannedRun, workspace: Workspace) -> Roster:
             continue
         try:
             models.append(_with_extras(entry, folders, workspace))
-        except UsageError as error:
+        except CompilegateError as error:
             cause = Cause(f"its requirements do not install: {one_line(str(error))[:600]}")
             absent.append(Record(model.name, Status.INFRA_ERROR, (cause,), origin=model.origin))
     return Roster(tuple(models), tuple(absent), str(checkout or ""))
@@ -62,7 +62,7 @@ def _checkout(workspace: Workspace, options: Options) -> tuple[Path | None, str]
         return None, "--no-checkout leaves TorchBench's own models out"
     try:
         return git.checkout(workspace.needs.pins["torchbench"]), ""
-    except git.Unreachable as error:
+    except NetworkError as error:
         if workspace.strict:
             raise UsageError(
                 f"{error}\nPass --no-checkout to choose a partial run of the other models."

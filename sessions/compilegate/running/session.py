@@ -18,7 +18,7 @@ from ..options.derived import SCOPE_WORDS, spell
 from ..options.table import Options
 from ..store.results import Place, Results
 from ..support.console import notice
-from ..support.errors import UsageError
+from ..support.errors import CompilegateError, UsageError
 from ..support.files import file_name, shown
 from . import machine
 from .execution import Execution
@@ -58,7 +58,7 @@ class Session:
                     results.update(self._stages(user, folder / file_name(pins)))
                 except EmptySelection:
                     raise
-                except UsageError as error:
+                except CompilegateError as error:
                     notice(f"error with {pins}: {error}")
                     self.lost.append(pins)
             return results

@@ -9,7 +9,7 @@ from compilegate_runner.records import Status
 from ..catalog.plan import PlannedRun
 from ..store.results import Results, write_results
 from ..support.console import notice, one_line
-from ..support.errors import UsageError
+from ..support.errors import CompilegateError, UsageError
 from .cachebench import run_cachebench
 from .distributed import run_distributed
 from .execution import Execution
@@ -36,7 +36,7 @@ def carry_out(run: Execution) -> Results:
     tool = measure_against_targets if planned.gate else _TOOLS[planned.tool]
     try:
         recorder = tool(run)
-    except UsageError as error:
+    except CompilegateError as error:
         if planned.tool == "bench" and not planned.variant:
             raise
         recorder = _could_not_run(run, error)
@@ -45,7 +45,7 @@ def carry_out(run: Execution) -> Results:
     return results
 
 
-def _could_not_run(run: Execution, error: UsageError) -> Recorder:
+def _could_not_run(run: Execution, error: CompilegateError) -> Recorder:
     """One variant or tool that cannot run here fails by name, and the others go on."""
     planned = run.planned
     recorder = run.recorder(planned.models or planned.run.models or [planned.name])

@@ -13,7 +13,7 @@ from ..catalog.plan import PlannedRun
 from ..envs import git
 from ..support import commands
 from ..support.console import notice
-from ..support.errors import UsageError, unknown
+from ..support.errors import NetworkError, UsageError, unknown
 from . import machine
 from .execution import Execution
 from .pytest_file import run_file
@@ -95,7 +95,7 @@ def _checkout(given: str, workspace: Workspace) -> Path:
         )
     try:
         return git.checkout(pin)
-    except git.Unreachable as error:
+    except NetworkError as error:
         raise UsageError(
             f"these tests need PyTorch's sources, but {error}. Pass --checkout DIR."
         ) from None

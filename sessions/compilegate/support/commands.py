@@ -15,11 +15,11 @@ from typing import IO
 
 from compilegate_runner.processes import logs
 
-from .errors import UsageError
+from .errors import ToolError
 from .secrets import redact
 
 
-class CommandFailed(UsageError):
+class CommandFailed(ToolError):
     def __init__(self, program: str, output: str) -> None:
         self.output = redact("\n".join(output.strip().splitlines()[-15:]))
         super().__init__(f"{program} failed:\n{self.output}")

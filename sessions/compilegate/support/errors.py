@@ -1,4 +1,4 @@
-"""The one error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 from __future__ import annotations
 
@@ -6,8 +6,20 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-class UsageError(Exception):
-    """Input or a machine that cannot be worked with. The message names the cause and a remedy."""
+class CompilegateError(Exception):
+    """The message names the cause and a remedy."""
+
+
+class UsageError(CompilegateError):
+    """Input that cannot be worked with."""
+
+
+class ToolError(CompilegateError):
+    """A program failed, such as a compiler or an installer, or the machine lacks something."""
+
+
+class NetworkError(ToolError):
+    """A server did not answer as it should."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str], where: object = "") -> UsageError:
@@ -27,16 +39,16 @@ def nearest(name: str, known: Iterable[str], cutoff: float) -> str:
     return next((names[each] for each in get_close_matches(name.casefold(), names, 1, cutoff)), "")
 
 
-def explain(error: UsageError | OSError) -> str:
-    if isinstance(error, UsageError):
+def explain(error: CompilegateError | OSError) -> str:
+    if isinstance(error, CompilegateError):
         return str(error)
     place = f" ({error.filename})" if error.filename else ""
     return f"{error.strerror or error}{place}. Check the path, its permissions and free space."
 
 
 def require_version(found: object, supported: int, where: object) -> None:
-    if found != supported:
+    if type(found) is not int or not 1 <= found <= supported:
         raise UsageError(
-            f"{where}: format version {found!r}, but this release reads {supported}. "
+            f"{where}: format version {found!r}, but this release reads up to {supported}. "
             "Upgrade compilegate."
         )
