@@ -212,6 +212,18 @@ def test_kill_9_during_an_install_corrupts_nothing(repo, tmp_path):
     assert "1 removed" in repo.cli("prune", "--days=0").out and not python.exists()
 
 
+def test_prune_leaves_what_others_keep_in_the_cache_folder(repo, tmp_path):
+    theirs = [f"envs/{'a' * 20}/data", "envs/mine/ready.json", "scratch/tmp1/a", "kernels/a.zip"]
+    for path in (tmp_path / "cache" / name for name in (*theirs, "scratch/compilegate-1/left")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{}")
+        for old in (path, path.parent):
+            os.utime(old, (0, 0))
+    assert repo.cli("prune", "--days=0", COMPILEGATE_CACHE=str(tmp_path / "cache")).code == 0
+    assert all((tmp_path / "cache" / name).exists() for name in theirs)
+    assert not (tmp_path / "cache/scratch/compilegate-1").exists()
+
+
 def test_a_commit_is_fetched_with_submodules_and_built_once_for_each_torch(repo, tmp_path):
     commit(tmp_path / "vendored", {"value.py": "VALUE = 42"})
     library = tmp_path / "timm"

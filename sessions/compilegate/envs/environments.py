@@ -18,7 +18,7 @@ from packaging.version import Version
 from compilegate_runner.protocol import BOOT
 
 from ..support import commands
-from ..support.cache import cache_directory, locked
+from ..support.cache import SCRATCH_PREFIX, cache_directory, locked
 from ..support.console import notice
 from ..support.errors import UsageError
 from ..support.files import digest, file_stamp, read_json, write_json
@@ -237,6 +237,8 @@ def prune(days: float) -> list[Path]:
     """Remove the envs that no session is using or has used for so long, and half-built ones."""
     removed = []
     for home in sorted(cache_directory("envs").iterdir()):
+        if not (cache_directory("locks") / f"build-{home.name}").exists():
+            continue  # we never built it: others may keep things in the cache folder too
         with suppress(BlockingIOError), locked(f"use-{home.name}", "", wait=False):
             stamp = home / _STAMP
             if not stamp.exists() or time.time() - stamp.stat().st_mtime >= days * 86_400:
@@ -246,7 +248,7 @@ def prune(days: float) -> list[Path]:
                     shutil.rmtree(cache_directory(belongings) / home.name, ignore_errors=True)
                 removed.append(home)
     # What killed sessions left behind. A day at least, so that no running one loses its files.
-    for path in cache_directory("scratch").iterdir():
+    for path in cache_directory("scratch").glob(f"{SCRATCH_PREFIX}*"):
         if time.time() - path.stat().st_mtime >= max(days, 1) * 86_400:
             shutil.rmtree(path, ignore_errors=True)
     return removed

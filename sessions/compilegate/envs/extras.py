@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from ..support.cache import cache_directory, locked
+from ..support.cache import cache_directory, locked, scratch_folder
 from ..support.errors import UsageError
 from ..support.files import digest, read_text
 from .environments import Environment
@@ -69,7 +68,7 @@ def install_extras(
     folder = cache_directory("extras", env.key) / digest(lock.fingerprint())
     with locked(f"extras-{folder.name}", f"another session to install what {model} needs"):
         if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
+            with scratch_folder() as scratch:
                 target = Path(scratch, "packages")
                 target.mkdir()
                 installer.install(env.python, installable(lock, extra), target=target)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..support import commands
-from ..support.cache import cache_directory, locked
+from ..support.cache import cache_directory, locked, scratch_folder
 from ..support.console import notice
 from ..support.errors import NetworkError, UsageError
 from .pins import Pin
@@ -77,7 +76,7 @@ def files_at(pin: Pin, paths: Iterable[str]) -> dict[str, str]:
 
 @contextmanager
 def _empty_repository() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as folder:
+    with scratch_folder() as folder:
         git("init", "--quiet", "--bare", folder)
         yield Path(folder)
 
@@ -102,7 +101,7 @@ def checkout(pin: Pin) -> Path:
             notice(f"{target} was changed, so it is fetched again")
             shutil.rmtree(target)
         if not target.exists():
-            with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
+            with scratch_folder() as scratch:
                 fetch(pin, Path(scratch, "tree"), submodules=False)
                 Path(scratch, "tree").rename(target)
     return target

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import email
 import sysconfig
-import tempfile
 import zipfile
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ..support import commands
-from ..support.cache import cache_directory, locked
+from ..support.cache import cache_directory, locked, scratch_folder
 from ..support.console import notice
 from ..support.errors import ToolError, UsageError
 from ..support.files import digest, file_stamp
@@ -39,7 +38,7 @@ def wheel_for(pin: Pin, pins: PinSet, installer: Installer) -> Path:
     folder = cache_directory("wheels") / f"{pin.name}-{key}"
     with locked(f"wheel-{folder.name}", f"another session to build {pin.name}"):
         if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
+            with scratch_folder() as scratch:
                 _build(pin, recipe, pins, installer, Path(scratch)).rename(folder)
     return next(folder.glob("*.whl"))
 

@@ -16,12 +16,21 @@ from .console import notice
 from .errors import UsageError
 from .files import digest, file_name
 
+SCRATCH_PREFIX = "compilegate-"
+
 
 def cache_directory(*parts: str) -> Path:
     root = os.environ.get("COMPILEGATE_CACHE") or platformdirs.user_cache_dir("compilegate")
     path = shell_safe(Path(root)).joinpath(*parts)
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Its name tells ``prune`` that it is ours, if a killed session leaves it behind."""
+    return tempfile.TemporaryDirectory(
+        prefix=SCRATCH_PREFIX, dir=cache_directory("scratch"), ignore_cleanup_errors=True
+    )
 
 
 def shell_safe(folder: Path) -> Path:
