@@ -111,22 +111,41 @@ jobs:
     outputs:
       outcome: ${{ steps.report.outcome }}
     permissions:
+      actions: read
       contents: read
       pull-requests: write
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with: { persist-credentials: false }
+        with: { persist-credentials: false, fetch-depth: 2 }
       - uses: ./.github/actions/setup
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: results-*
           path: results
-      - name: Restore the base commit's results
+      # The base is the merge commit's first parent: the event's base.sha can lag behind it.
+      - name: Find the base commit's results
+        id: base
         if: github.event_name == 'pull_request'
-        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          commit=$(git rev-parse HEAD^1)
+          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=base-$commit" |
+            jq --arg commit "$commit" 'first(.artifacts[] | select(.expired | not) | .workflow_run
+              | select(.head_sha == $commit and .head_repository_id == .repository_id) | .id)')
+          printf 'commit=%s\nrun=%s\n' "$commit" "$run" >> "$GITHUB_OUTPUT"
+          if [ -z "$run" ]; then
+            echo "The base, $commit, has no whole results, so its own failures count as new." \
+              "Run its workflow on main to the end, and then this job again." |
+              tee -a "$GITHUB_STEP_SUMMARY" | sed 's/^/::warning::/'
+          fi
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: steps.base.outputs.run
         with:
+          name: base-${{ steps.base.outputs.commit }}
           path: base
-          key: base-${{ inputs.workflows }}-${{ github.event.pull_request.base.sha }}
+          run-id: ${{ steps.base.outputs.run }}
+          github-token: ${{ github.token }}
       - name: Fetch the history, in which flaky models show
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         continue-on-error: true # there is none at first
@@ -149,16 +168,14 @@ jobs:
           name: report
           path: report
           overwrite: true
-      - name: Keep main's results as a base, if they are whole
+      - name: See whether main's results are whole
         id: whole
         if: ${{ !cancelled() && github.event_name == 'push' && github.ref == 'refs/heads/main' }}
-        run: |
-          if jq -e '.can_be_base' report/report.json; then
-            mv results base
-            echo "whole=true" >> "$GITHUB_OUTPUT"
-          fi
-      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        run: echo "whole=$(jq .can_be_base report/report.json)" >> "$GITHUB_OUTPUT"
+      # An artifact, since GitHub drops a cache that has not been used for 7 days.
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: ${{ !cancelled() && steps.whole.outputs.whole == 'true' }}
         with:
-          path: base
-          key: base-${{ inputs.workflows }}-${{ github.sha }}
+          name: base-${{ github.sha }}
+          path: results
+          overwrite: true

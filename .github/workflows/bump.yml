@@ -32,7 +32,7 @@ jobs:
         with: { persist-credentials: false }
       - uses: ./.github/actions/setup
       - uses: ./.github/actions/git-token
-      # Pushes and pull requests made with the default token start no workflows.
+      # The runs of a pull request that is made with the default token wait for approval.
       - name: Compare, and open or update the pull request
         env:
           PIN: ${{ matrix.pin }}

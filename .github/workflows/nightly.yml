@@ -64,6 +64,7 @@ jobs:
   nightly:
     uses: ./.github/workflows/_shards.yml
     permissions:
+      actions: read
       contents: read
       pull-requests: write
     secrets:

@@ -20,6 +20,7 @@ jobs:
   periodic:
     uses: ./.github/workflows/_shards.yml
     permissions:
+      actions: read
       contents: read
       pull-requests: write
     secrets:

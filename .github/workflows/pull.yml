@@ -25,6 +25,7 @@ jobs:
   benchmarks:
     uses: ./.github/workflows/_shards.yml
     permissions:
+      actions: read
       contents: read
       pull-requests: write
     secrets:
