@@ -12,8 +12,8 @@ from compilegate import UsageError
 from compilegate.catalog.project import load_project
 from compilegate.envs import candidates, indexes
 from compilegate.envs import git as remotes
-from compilegate.envs.builds import Build, parse_build
 from compilegate.envs.lock_files import Lock, read_lock
+from compilegate.envs.pins import Build, parse_build
 from compilegate.envs.wheels import release_requirement
 from compilegate.running.workspace import all_pins, needs_of
 from compilegate.support.secrets import without_password
@@ -80,16 +80,40 @@ def test_refreshing_a_lock_does_not_bless_a_swapped_wheel(repo, index, tmp_path)
     assert "the files of numpy==1.0 have changed" in upgraded.text
 
 
-def test_a_lock_without_hashes_works_with_a_notice_until_lock_adds_them(repo):
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_a_lock_without_hashes_gets_them_before_it_is_installed(repo, index, installer):
+    repo.env["COMPILEGATE_INSTALLER"] = installer
     repo.cli("lock", "custom")
     whole = lock_of(repo).read_text()
-    lock_of(repo).write_text(
-        re.sub(r" \\\n +--hash=\S+", "", whole).replace("format 2", "format 1")
-    )
+    first = re.sub(r" \\\n +--hash=\S+", "", whole).replace("format 2", "format 1")
+    publish(index, "numpy", "2.0")
+    lock_of(repo).write_text(first)
     done = repo.cli("env", "custom", CI="true")
-    assert done.code == 0 and "has no hashes" in done.text
+    assert done.code == 2 and "has no hashes. Run `compilegate lock`" in done.text
+    for command in ("lock", "env"):
+        lock_of(repo).write_text(first)
+        assert repo.cli(command, "custom").code == 0
+        assert lock_of(repo).read_text() == whole
+
+
+def test_a_folder_of_wheels_gives_hashes_too(repo, index):
+    repo.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=" ".join(map(str, index.iterdir())))
+    repo.env["PIP_INDEX_URL"] = (index / "none").as_uri()
+    assert repo.cli("env", "custom").code == 0
+    assert not read_lock(lock_of(repo)).unhashed()
+
+
+def test_another_build_brings_its_own_files_of_triton_but_of_nothing_else(repo, index, tmp_path):
+    own = tmp_path / "whl" / "cu128"
+    for folder, version in ((index, "2.0"), (own, "2.0+cu128")):
+        publish(folder, "torch", version, ["triton==1.0"])
+        publish(folder, "triton", "1.0", source=f"home = {folder.name!r}")
     repo.cli("lock", "custom")
-    assert lock_of(repo).read_text() == whole
+    before = read_lock(lock_of(repo)).packages["numpy==1.0"]
+    repo.write("pins/build.txt", own.as_uri())
+    python = python_of(repo.cli("env", "custom", UV_CACHE_DIR=str(tmp_path / "another")))
+    assert ask(python, "import triton; print(triton.home)") == "cu128"
+    assert read_lock(lock_of(repo)).packages["numpy==1.0"] == before
 
 
 @pytest.mark.parametrize(
@@ -166,6 +190,19 @@ def test_the_newest_nightly_is_found_in_its_own_index_and_installed(repo, tmp_pa
     candidates.move(all_pins(load_project(repo.root)), "torch", "nightly").write(repo.root / "new")
     python = python_of(repo.cli("env", "custom", "--pins=new"))
     assert ask(python, "import torch; print(torch.__version__)") == f"{NIGHTLY}+cpu"
+
+
+def test_vision_follows_torch_to_the_last_nightly_that_both_have(repo, tmp_path, monkeypatch):
+    nightlies = tmp_path / "whl" / "nightly" / "cpu"
+    for version in (NIGHTLY, "3.1.dev20260103"):
+        publish(nightlies, "torch", f"{version}+cpu")
+    publish(nightlies, "torchvision", "0.4.dev20260102+cpu", [f"torch=={NIGHTLY}"])
+    monkeypatch.setenv("COMPILEGATE_NIGHTLY_INDEX", nightlies.as_uri())
+    repo.write("pyproject.toml", "tool.compilegate.suites.mine.pins = ['vision']")
+    candidates.move(all_pins(load_project(repo.root)), "torch", "nightly").write(repo.root / "new")
+    python = python_of(repo.cli("env", "mine", "--pins=new"))
+    code = "import torch, torchvision; print(torch.__version__, torchvision.__version__)"
+    assert ask(python, code) == f"{NIGHTLY}+cpu 0.4.dev20260102+cpu"
 
 
 def test_a_conflict_with_a_nightly_is_not_called_an_unknown_release(repo, index):
@@ -262,6 +299,22 @@ assert os.environ["FLAVOUR"] == "mint", "error: another flavour"
 
 def test_a_recipe_gives_a_build_its_tools_variables_folder_and_edits(library):
     assert ask(python_of(library.cli("env", "mine")), "import timm; print(timm.VALUE)") == "20"
+
+
+def test_what_a_backend_asks_for_through_its_hook_is_installed(repo, index, tmp_path):
+    publish(index, "cmake", "4.0", program="echo from the hook")
+    backend = BUILD_BACKEND.replace("Requires-Dist: helper\\n", "").replace(
+        "    import torch\n",
+        "    import torch\n    assert os.popen('cmake').read() == 'from the hook\\n'\n",
+    )
+    hook = "def get_requires_for_build_wheel(config_settings): return ['cmake', 'torch>=3']"
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    files = {"pyproject.toml": system, "backend.py": backend + hook, "vendored/value.py": ""}
+    repo.write("pins/timm.txt", commit(tmp_path / "timm", files))
+    repo.write("pins/pins.toml", f"pins.timm.repository = '{(tmp_path / 'timm').as_uri()}'")
+    repo.write("pyproject.toml", "tool.compilegate.suites.mine.pins = ['timm']")
+    python_of(repo.cli("env", "mine", BUILD_LOG=str(tmp_path / "builds")))
+    assert (tmp_path / "builds").read_text() == "2.0\n"
 
 
 def test_a_failed_build_names_its_error_and_keeps_its_whole_log(library, tmp_path):

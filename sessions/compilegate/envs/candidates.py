@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,10 +17,9 @@ from ..support.commands import CommandFailed
 from ..support.errors import NetworkError, UsageError, unknown
 from ..support.files import digest, write_text
 from . import git
-from .builds import BUILD_FILE, Build, parse_build
 from .installer import Installer
 from .lock_files import Lock
-from .pins import Pin, PinSet, parse_pin
+from .pins import BUILD_FILE, DEFAULT_BUILD, Build, Pin, PinSet, parse_build, parse_pin
 
 NIGHTLY, _NIGHTLY_INDEX = "nightly", "COMPILEGATE_NIGHTLY_INDEX"
 
@@ -38,7 +38,7 @@ class Move:
             write_text(folder / BUILD_FILE, self.build.text())
 
 
-def releases(pin: Pin, build: Build = Build(), *, previews: bool = False) -> list[Version]:
+def releases(pin: Pin, build: Build = DEFAULT_BUILD, *, previews: bool = False) -> list[Version]:
     """Oldest first, as the user's own index lists them."""
     try:
         listed = Installer(build).releases(pin.package, previews=previews)
@@ -60,9 +60,7 @@ def move(pins: PinSet, name: str, target: str) -> Move:
     if (target == NIGHTLY or (build.nightly and not target)) and _is_of_torch(pin):
         named = os.environ.get(_NIGHTLY_INDEX, "").strip()
         build = parse_build(named, _NIGHTLY_INDEX) if named and not build.nightly else build
-        pins = replace(pins, build=replace(build, nightly=True))
-        nightly = with_tied(_newest_nightly(pin, pins.build), pins)
-        return replace(nightly, build=pins.build)
+        return _to_nightly(pin, replace(pins, build=replace(build, nightly=True)))
     return with_tied(moved_to(pin, target, build), pins)
 
 
@@ -70,17 +68,22 @@ def _is_of_torch(pin: Pin) -> bool:
     return pin.name == "torch" or pin.follows_torch
 
 
-def _newest_nightly(pin: Pin, build: Build) -> Pin:
-    nightlies = [each for each in releases(pin, build, previews=True) if each.is_devrelease]
+def _to_nightly(pin: Pin, pins: PinSet) -> Move:
+    """The newest that has its tied packages: theirs are published hours after torch's."""
+    listed = releases(pin, pins.build, previews=True)
+    nightlies = [pin.at(version=str(version)) for version in listed if version.is_devrelease]
     if not nightlies:
         raise UsageError(
             f"your index has no nightly of {pin.package}. Set {_NIGHTLY_INDEX} to the address of "
             "PyTorch's nightly index for your hardware, or write it in build.txt."
         )
-    return pin.at(version=str(nightlies[-1]))
+    for nightly in reversed(nightlies[-3:]):
+        with suppress(UsageError):
+            return replace(with_tied(nightly, pins), build=pins.build)
+    return replace(with_tied(nightlies[-1], pins), build=pins.build)  # raises with the reason
 
 
-def moved_to(pin: Pin, target: str, build: Build = Build()) -> Pin:
+def moved_to(pin: Pin, target: str, build: Build = DEFAULT_BUILD) -> Pin:
     if re.fullmatch(r"[0-9a-fA-F]{40}", target):
         return pin.at(commit=target.lower())
     version = target.removeprefix(f"{pin.package}==")
@@ -128,9 +131,10 @@ def _pinned_by(torch: Pin, tied: list[Pin]) -> list[Pin]:
 
 def _released_with(pin: Pin, tied: list[Pin], build: Build) -> list[Pin]:
     # One with a marker is torch's own dependency: asking for it would get any version.
-    any_version = ">=0.dev0" if Version(pin.version).is_prerelease else ""
+    others = [other for other in tied if not other.marker]
+    nightly = Version(pin.version).is_devrelease
     wanted = [f"{pin.package}=={pin.version}"]
-    wanted += [each.package + any_version for each in tied if not each.marker]
+    wanted += [_any_nightly(other, build) if nightly else other.package for other in others]
     try:
         staying = [f"{each.package}=={each.version}" for each in tied]
         found = Lock((), Installer(replace(build, flavour="")).resolve(wanted, staying)).versions()
@@ -142,7 +146,15 @@ def _released_with(pin: Pin, tied: list[Pin], build: Build) -> list[Pin]:
     return [each.at(version=new) for each, new in versions if new != Version(each.version).public]
 
 
-def between(good: Pin, bad: Pin, build: Build = Build()) -> list[Pin]:
+def _any_nightly(pin: Pin, build: Build) -> str:
+    """A release may accept any newer torch, but it is not built for it, nor in its index."""
+    listed = releases(pin, build, previews=True)
+    released = [f",!={version}" for version in listed if not version.is_devrelease]
+    has_nightlies = len(released) < len(listed)
+    return f"{pin.package}>=0.dev0{''.join(released)}" if has_nightlies else pin.package
+
+
+def between(good: Pin, bad: Pin, build: Build = DEFAULT_BUILD) -> list[Pin]:
     """From ``good`` to ``bad``, both included."""
     if good.version and bad.version:
         first, last = Version(good.version), Version(bad.version)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,12 +22,10 @@ from .locks import Needs, installable, lock_for
 def declared_in(model_folder: Path) -> tuple[str, ...]:
     """A TorchBench model's requirements. Options and paths in that file are not followed."""
     path = model_folder / "requirements.txt"
-    requirements = []
-    for line in read_text(path).split("\n") if path.exists() else ():
-        try:
+    lines, requirements = read_text(path).split("\n") if path.exists() else [], []
+    for line in lines:
+        with suppress(InvalidRequirement):
             requirements.append(str(Requirement(re.sub(r"(^|\s)#.*", "", line).strip())))
-        except InvalidRequirement:
-            continue
     return tuple(requirements)
 
 

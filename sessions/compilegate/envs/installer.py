@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 from uv import find_uv_bin
 
 from ..support import commands
@@ -24,8 +26,9 @@ from ..support.console import notice
 from ..support.errors import unknown
 from ..support.files import digest, write_text
 from ..support.secrets import is_secret, redact, without_url_paths
+from ..support.tables import read_toml
 from . import indexes
-from .builds import Build
+from .pins import DEFAULT_BUILD, Build
 
 OLDEST_PYTHON = "3.11"
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV")
@@ -84,8 +87,21 @@ def _reported(entry: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
     return f"{name} @ {url}{folder}", hashes
 
 
+def build_requirements(source: Path) -> list[str]:
+    return _but_torch(_build_system(source).get("requires", ["setuptools", "wheel"]))
+
+
+def _build_system(source: Path) -> Any:
+    pyproject = source / "pyproject.toml"
+    return read_toml(pyproject).get("build-system", {}) if pyproject.exists() else {}
+
+
+def _but_torch(needs: Iterable[str]) -> list[str]:
+    return [need for need in needs if canonicalize_name(Requirement(need).name) != "torch"]
+
+
 class Installer:
-    def __init__(self, build: Build = Build()) -> None:
+    def __init__(self, build: Build = DEFAULT_BUILD) -> None:
         self._build = build
 
     def resolve(
@@ -107,7 +123,8 @@ class Installer:
                 return self._resolve_with_pip(source)
             result.write_text("\n".join(preferred))
             options = ["--universal", "--python-version", OLDEST_PYTHON, "--no-sources"]
-            options += ["--generate-hashes"] * hashes
+            if hashes:
+                options.append("--generate-hashes")
             if overrides:
                 Path(folder, "overrides.txt").write_text("\n".join(overrides))
                 options += ["--overrides", str(Path(folder, "overrides.txt"))]
@@ -131,7 +148,9 @@ class Installer:
             lines = [line for line in requirements if bool(hashes.get(line)) is checked]
             if lines:
                 listing = "\n".join(join_hashes(line, hashes.get(line, ())) for line in lines)
-                self._install(python, listing, [*arguments, *["--require-hashes"] * checked])
+                self._install(
+                    python, listing, [*arguments, "--require-hashes"] if checked else arguments
+                )
 
     def _install(self, python: Path, listing: str, arguments: Sequence[str | Path]) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -148,24 +167,36 @@ class Installer:
     def build_wheel(
         self, python: Path, source: Path, folder: Path, variables: Mapping[str, str], log: Path
     ) -> None:
-        """Build with what ``python`` has installed: its torch, and its cmake and other tools."""
-        options = ["--verbose", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
-        command = [str(self._tools), "-m", "pip", "--python", str(python), "wheel", *options]
+        """Build with what ``python`` has installed, and what the project's backend asks for."""
         path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
         inherited = isolated_environ().items()
         harmless = {name: value for name, value in inherited if not is_secret(name, value)}
         env = {**variables, **harmless, "PATH": path}
+
+        def run(cmd: Any, cwd: Any = None, extra_environ: Any = None) -> None:
+            code = commands.logged(cmd, log, cwd=cwd, env={**env, **(extra_environ or {})})
+            write_text(log, output := redact(log.read_text(errors="replace")))
+            if code:
+                errors = re.findall(r"^.*(?:\berror\b|Error)[: ].*$", output, re.MULTILINE)
+                shown = [line.strip()[:300] for line in errors[:10] or output.splitlines()[-10:]]
+                raise commands.CommandFailed("the build", "\n".join([*shown, f"The log is {log}"]))
+
         log.unlink(missing_ok=True)
-        code = commands.logged([*command, "--wheel-dir", folder, source], log, env=env)
-        write_text(log, output := redact(log.read_text(errors="replace")))
-        if code:
-            errors = re.findall(r"^.*(?:\berror\b|Error)[: ].*$", output, re.MULTILINE)
-            shown = [line.strip()[:300] for line in errors[:10] or output.splitlines()[-10:]]
-            raise commands.CommandFailed("the build", "\n".join([*shown, f"The log is {log}"]))
+        system = _build_system(source)
+        name = system.get("build-backend", "setuptools.build_meta:__legacy__")
+        backend = BuildBackendHookCaller(
+            str(source), name, system.get("backend-path"), run, str(python)
+        )
+        with suppress(BackendUnavailable):  # pip will say so
+            # This is how scikit-build-core, and so torch, asks for CMake and ninja.
+            self.install(python, _but_torch(backend.get_requires_for_build_wheel()), deps=True)
+        options = ["--verbose", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
+        pip = [self._tools, "-m", "pip", "--python", python]
+        run([*pip, "wheel", *options, "--wheel-dir", folder, source])
 
     def releases(self, package: str, *, previews: bool = False) -> list[str]:
         """What the indexes that we install from offer for this interpreter."""
-        listing = self._run_pip("index", "versions", package, *["--pre"] * previews)
+        listing = self._run_pip("index", "versions", package, *(["--pre"] if previews else []))
         found = re.search(r"^Available versions: (.*)$", listing, re.MULTILINE)
         return found[1].split(", ") if found else []
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from packaging.version import Version
 
 from ..support import commands
 from ..support.console import notice
-from ..support.errors import UsageError, unknown
+from ..support.errors import ToolError, UsageError, unknown
 from ..support.files import digest, file_name, read_text, shown, write_text
 from ..support.secrets import redact, without_password
 from ..support.tables import read_toml
@@ -37,12 +38,9 @@ class Needs:
 
 
 def lock_for(
-    needs: Needs, installer: Installer, *, strict: bool, upgrade: bool = False, hashed: bool = False
+    needs: Needs, installer: Installer, *, strict: bool, upgrade: bool = False, hashed: bool = True
 ) -> Lock:
-    """The committed lock that matches the pins, or else a refreshed one in the topmost layer.
-
-    With ``hashed``, a lock without hashes gets them, and keeps its versions.
-    """
+    """The committed lock that matches the pins, or else a refreshed one in the topmost layer."""
     paths = [
         layer / "locks" / f"{file_name(needs.name)}.txt" for layer in reversed(needs.pins.layers)
     ]
@@ -50,22 +48,22 @@ def lock_for(
     inputs = _inputs(needs)
 
     def flaw(lock: Lock) -> str:
-        if lock.inputs != inputs:
-            return "no longer matches the pins"
-        return _gap(lock, needs) or ("has no hashes" if hashed and lock.unhashed() else "")
+        return "no longer matches the pins" if lock.inputs != inputs else _gap(lock, needs)
 
-    for lock in existing:
-        if not flaw(lock):
-            return lock
+    matching = next((lock for lock in existing if not flaw(lock)), None)
+    if matching and not matching.unhashed():
+        return matching
     # Another suite may have the same inputs, or at least versions worth starting from.
-    others = (path for each in paths for path in sorted(each.parent.glob("*.txt")))
+    others = (other for path in paths for other in sorted(path.parent.glob("*.txt")))
     nearest = [] if upgrade or existing or needs.base else list(map(read_lock, others))
     nearest.sort(key=lambda lock: len(set(lock.inputs) ^ set(inputs)))
-    if nearest and not flaw(nearest[0]):
+    if nearest and not (flaw(nearest[0]) or nearest[0].unhashed()):
         if not strict:
             write_text(paths[0], nearest[0].text())
         return nearest[0]
-    state = flaw(existing[0]) if existing and paths[0].exists() else "does not exist"
+    state = "does not exist"
+    if existing and paths[0].exists():
+        state = flaw(existing[0]) or "has no hashes"
     if strict:
         raise UsageError(
             f"the lock {shown(paths[0])} {state}. Run `compilegate lock` and commit the result, "
@@ -73,8 +71,10 @@ def lock_for(
         )
     why = f", which {state}" if paths[0].exists() and not upgrade else ""
     notice(f"{'refreshing' if paths[0].exists() else 'writing'} the lock {shown(paths[0])}{why}")
-    before = next((each.packages for each in (*existing, *nearest)), {})
-    lock = Lock(inputs, _resolve(needs, installer, before))
+    before = matching or next(iter([*existing, *nearest]), Lock((), {}))
+    lock = Lock(inputs, _resolve(needs, installer, before, keep_versions=bool(matching)))
+    if unhashed := lock.unhashed():
+        raise ToolError(f"your index gave no hash for {unhashed[0]}. Lock against one that does.")
     if upgrade and paths[0].exists():
         for line, hashes in read_lock(paths[0]).packages.items():
             if hashes and set(hashes).isdisjoint(lock.packages.get(line) or hashes):
@@ -84,11 +84,6 @@ def lock_for(
 
 
 def installable(lock: Lock, needs: Needs) -> Hashed:
-    if unchecked := lock.unhashed():
-        notice(
-            f"the lock of {needs.name} has no hashes for {len(unchecked)} packages, so their files "
-            "are not checked. `compilegate lock` adds them."
-        )
     return lock.with_passwords([*_requested(needs), *_project_requirements(needs.project)])
 
 
@@ -165,8 +160,7 @@ def _gap(lock: Lock, needs: Needs) -> str:
     return ""
 
 
-def _resolve(needs: Needs, installer: Installer, known: Hashed) -> Hashed:
-    """A package that stays keeps its ``known`` hashes: a swapped file must not be locked in."""
+def _resolve(needs: Needs, installer: Installer, before: Lock, *, keep_versions: bool) -> Hashed:
     pins = needs.pins
     built = {
         pin.package: wheels.wheel_for(pin, pins, installer)
@@ -184,7 +178,9 @@ def _resolve(needs: Needs, installer: Installer, known: Hashed) -> Hashed:
         overrides += [
             wheels.release_requirement(pin, pins.build) for pin in pins.packages() if pin.version
         ]
-    exact = [line for line in known if re.match(r"[\w.-]+==[\w.+!]+( ;|$)", line)]
+    exact = [line for line in before.packages if re.match(r"[\w.-]+==[\w.+!]+( ;|$)", line)]
+    if keep_versions:
+        requirements += exact
     try:
         resolved = installer.resolve(requirements, exact, overrides, hashes=True)
     except commands.CommandFailed as error:
@@ -195,15 +191,28 @@ def _resolve(needs: Needs, installer: Installer, known: Hashed) -> Hashed:
         ) from None
     own = (pin.package for pin in pins.packages() if pin.wheel)
     present = {*built, *own, *map(package_name, fixed)}
-    local = set(map(package_name, local_sources(resolved)))
-    kept = {line.partition(" ;")[0]: hashes for line, hashes in known.items()}
     return {
-        without_password(line): ()
-        if package_name(line) in local
-        else kept.get(line.partition(" ;")[0]) or hashes
-        for line, hashes in resolved.items()
+        without_password(line): hashes
+        for line, hashes in _trusted(Lock((), resolved), before).items()
         if package_name(line) not in present
     }
+
+
+def _trusted(new: Lock, before: Lock) -> Hashed:
+    """A package that stays keeps the hashes that it had: a swapped file must not be locked in."""
+    kept = {line.partition(" ;")[0]: hashes for line, hashes in before.packages.items()}
+    local = set(map(package_name, local_sources(new.packages)))
+    builds = {lock.versions().get("torch", "").partition("+")[2] for lock in (before, new)}
+    trusted: dict[str, Sequence[str]] = {}
+    for line, hashes in new.packages.items():
+        name, known = package_name(line), kept.get(line.partition(" ;")[0], ())
+        if name in local:
+            trusted[line] = ()
+        elif name == "triton" and len(builds) > 1:  # PyTorch's index has other files of one name
+            trusted[line] = sorted({*known, *hashes})
+        else:
+            trusted[line] = known or hashes
+    return trusted
 
 
 def _blame_a_version(pins: PinSet, installer: Installer) -> None:

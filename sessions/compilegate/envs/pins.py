@@ -16,9 +16,10 @@ from packaging.version import InvalidVersion, Version
 
 from ..support.errors import UsageError, unknown
 from ..support.files import read_text, shown, write_text
+from ..support.secrets import without_password
 from ..support.tables import Positive, Table, described, read_row, read_toml
-from .builds import BUILD_FILE, Build, parse_build
 
+BUILD_FILE = "build.txt"
 _COMMIT = re.compile(r"[0-9a-fA-F]{40}")
 _RELEASE = re.compile(r"(?:(?P<name>[A-Za-z0-9][\w.-]*)==)?(?P<version>[vV]?\d[\w.+!]*)", re.ASCII)
 _GIT_URL = re.compile(
@@ -112,10 +113,32 @@ class Pin(PinRow):
 
 
 @dataclass(frozen=True)
+class Build:
+    """``flavour`` is PyTorch's local version, such as cu128. ``index`` is where to find it."""
+
+    flavour: str = ""
+    nightly: bool = False
+    index: str = ""
+
+    @property
+    def kinds(self) -> set[str]:
+        """The words by which a pin can stay out of this build, such as rocm and nightly."""
+        kind = self.flavour.rstrip("0123456789.")
+        return {kind, "nightly"} if self.nightly else {kind}
+
+    def text(self) -> str:
+        words = f"nightly/{self.flavour}".rstrip("/") if self.nightly else self.flavour
+        return "".join(f"{line}\n" for line in (words or "default", self.index) if line)
+
+
+DEFAULT_BUILD = Build()
+
+
+@dataclass(frozen=True)
 class PinSet:
     pins: Mapping[str, Pin]
     layers: tuple[Path, ...]
-    build: Build = Build()
+    build: Build = DEFAULT_BUILD
 
     def __getitem__(self, name: str) -> Pin:
         return self.pins[name]
@@ -166,7 +189,7 @@ def load_pins(
         if name not in files:
             raise UsageError(f"pin {name} has no file. Write {shown(layers[-1] / name)}.txt.")
         pins[name] = _read_pin(table[name], files[name])
-    build = Build()
+    build = DEFAULT_BUILD
     if path := files.get(Path(BUILD_FILE).stem):
         build = parse_build(" ".join(_words(read_text(path, 64_000))), shown(path))
     return PinSet(MappingProxyType(pins), tuple(layers), build)
@@ -287,6 +310,30 @@ def _parse_word(word: str) -> dict[str, str] | None:
         except InvalidVersion:
             pass
     return None
+
+
+def parse_build(text: str, where: str) -> Build:
+    """A flavour, ``nightly`` and an index's address, whose path may give the other two."""
+    found = re.search(r"(?:https?|file)://\S+", text)
+    index, text = (found[0], text.replace(found[0], "")) if found else ("", text)
+    if without_password(index) != index:
+        raise UsageError(
+            f"{where}: the index's address holds a password or a query, and would be committed "
+            "with it. Put your credentials in ~/.netrc."
+        )
+    words = re.findall(r"[^\s/,]+", text.lower())
+    from_path = not words and bool(index)
+    words = urlsplit(index).path.lower().strip("/").split("/") if from_path else words
+    flavour = " ".join(word for word in words[-1 if from_path else 0 :] if word != "nightly")
+    if cuda := re.fullmatch(r"(?:cuda ?)?(\d+)\.(\d)", flavour):
+        flavour = f"cu{cuda[1]}{cuda[2]}"
+    known = re.fullmatch(r"cpu|xpu|cu\d+|rocm\d[\d.]*", flavour)
+    if not (known or from_path or flavour == "default" or words == ["nightly"]):
+        raise UsageError(
+            f"{where}: {text[:40]!r} is no torch build. Write cpu, cu128, nightly/cpu, or the "
+            "address of an index."
+        )
+    return Build(flavour if known else "", "nightly" in words, index)
 
 
 def same_release(pinned: str, installed: str) -> bool:

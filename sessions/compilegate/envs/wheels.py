@@ -15,11 +15,10 @@ from ..support.cache import cache_directory, locked, scratch_folder
 from ..support.console import notice
 from ..support.errors import ToolError, UsageError
 from ..support.files import digest, file_stamp
-from ..support.tables import read_toml, variables
+from ..support.tables import variables
 from . import git
-from .builds import Build
-from .installer import Installer, create_virtualenv
-from .pins import Pin, PinSet, Recipe
+from .installer import Installer, build_requirements, create_virtualenv
+from .pins import Build, Pin, PinSet, Recipe
 
 
 def release_requirement(pin: Pin, build: Build) -> str:
@@ -48,7 +47,7 @@ def _build(pin: Pin, recipe: Recipe, pins: PinSet, installer: Installer, scratch
     source = _prepared(scratch / "tree", pin, recipe)
     log = cache_directory("logs") / f"{pin.name}-{pin.commit}.log"
     notice(f"building {pin.package} from {pin.label}; the wheel is kept, and the log is {log}")
-    needs = [*_build_requirements(source), *recipe.requirements]
+    needs = [*build_requirements(source), *recipe.requirements]
     if pin.name != "torch" and recipe.needs_torch:
         torch = pins["torch"]
         built = torch.from_source and wheel_for(torch, pins, installer).as_uri()
@@ -80,13 +79,6 @@ def _prepared(tree: Path, pin: Pin, recipe: Recipe) -> Path:
     usual = tree / pin.subdirectory
     folders = (usual / folder for folder in recipe.folders)
     return next((folder for folder in folders if (folder / "setup.py").exists()), usual)
-
-
-def _build_requirements(source: Path) -> list[str]:
-    pyproject = source / "pyproject.toml"
-    declared = read_toml(pyproject).get("build-system", {}) if pyproject.exists() else {}
-    needs = declared.get("requires", ["setuptools", "wheel"])
-    return [each for each in needs if canonicalize_name(Requirement(each).name) != "torch"]
 
 
 def dependencies(wheel: Path, pins: PinSet) -> list[str]:
