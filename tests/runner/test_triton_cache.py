@@ -1,40 +1,65 @@
 """Triton's real compiler needs no GPU when it is told the target."""
 
+import runpy
 import shutil
+import sys
+import types
 
 import pytest
 
 from compilegate_runner.kernels import keeping
 
 triton = pytest.importorskip("triton", reason="Triton is installed on Linux only")
-tl = triton.language
 
+KERNEL = """
+import triton
+import triton.language as tl
+
+def factor(_semantic=None):
+    return tl.constexpr({})
+
+factor.__triton_builtin__ = True
 
 @triton.jit
-def double(pointer):
-    tl.store(pointer, 2 * tl.load(pointer))
+def scale(pointer):
+    tl.store(pointer, factor() * tl.load(pointer))
+"""
 
 
-def test_a_kernel_is_kept_for_one_gpu_and_one_triton(tmp_path, monkeypatch):
+@pytest.fixture
+def build(tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     (tmp_path / "store").mkdir()
     monkeypatch.setenv(keeping.STORE, str(tmp_path / "store"))
     monkeypatch.setenv("TRITON_CACHE_MANAGER", "compilegate_runner.kernels.triton_cache:Manager")
+    for name in (keeping.NOTES, "TRITON_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "run"))
 
-    def build(run, capability=90, toolchain="one"):
-        for name in (keeping.NOTES, "TRITON_CACHE_DIR"):
-            monkeypatch.setenv(name, str(tmp_path / run))
+    def build(capability=90, toolchain="one", factor=2):
+        """The binary, and whether it was kept."""
         monkeypatch.setenv(keeping.TOOLCHAIN, toolchain)
-        source = triton.compiler.ASTSource(double, {"pointer": "*fp32"})
+        (tmp_path / "mine.py").write_text(KERNEL.format(factor))
+        module = types.ModuleType("mine")
+        vars(module).update(runpy.run_path(str(tmp_path / "mine.py"), run_name="mine"))
+        monkeypatch.setitem(sys.modules, "mine", module)
+        source = triton.compiler.ASTSource(module.scale, {"pointer": "*fp32"})
         binary = triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
         kept = keeping.tally().counts()["kernels_kept"]
-        shutil.rmtree(tmp_path / run)
+        shutil.rmtree(tmp_path / "run")
         return binary, kept
 
-    first, kept = build("a")
-    assert (kept, build("b")) == (0, (first, 1))
-    assert build("c", capability=80)[1] == build("d", toolchain="edited")[1] == 0
+    return build
+
+
+def test_a_kernel_is_kept_for_one_gpu_and_one_triton(build):
+    first, kept = build()
+    assert (kept, build()) == (0, (first, 1))
+    assert build(capability=80)[1] == build(toolchain="edited")[1] == 0
+
+
+def test_an_edit_to_a_builtin_outside_triton_gives_another_kernel(build):
+    assert build(factor=2)[0] != build(factor=3)[0]
 
 
 def test_an_edit_anywhere_in_triton_changes_the_toolchain(tmp_path):

@@ -100,6 +100,6 @@ def _keep_triton(triton: Path, notes: Path) -> None:
 
 
 def code_of(package: Path) -> str:
-    """Triton's own key lacks its runtime, its launchers' headers, and the builtins of others."""
+    """Triton's own key lacks its runtime, its launchers' headers, and torch's helpers."""
     files = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".c", ".h"))
     return key_of(*(path.read_bytes() for path in files))

@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
 from triton.runtime.cache import FileCacheManager
 
 from .keeping import STORE, TOOLCHAIN, tally
 from .store import Store, key_of
+
+
+def _foreign_builtins() -> list[bytes]:
+    """Triton's key skips functions that are marked as its builtins, whoever wrote them."""
+    files = {
+        vars(module).get("__file__") or os.devnull
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType and not name.startswith("triton.")
+        for value in list(vars(module).values())
+        if type(value) is FunctionType and value.__module__ == name
+        if hasattr(value, "__triton_builtin__")
+    }
+    return sorted(Path(file).read_bytes() for file in files)
 
 
 class Manager(FileCacheManager):  # type: ignore[misc]
@@ -40,7 +55,7 @@ class Manager(FileCacheManager):  # type: ignore[misc]
         return super().put(data, filename, binary)
 
     def _key(self, filename: str) -> str:
-        return key_of(os.environ[TOOLCHAIN], self.key, filename)
+        return key_of(os.environ[TOOLCHAIN], self.key, filename, *_foreign_builtins())
 
     def _restore(self, filename: str) -> dict[str, str]:
         files = self._store.get(self._key(filename)) if self._store else None
