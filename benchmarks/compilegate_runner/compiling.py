@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import functools
 import importlib
+import importlib.util
 import inspect
 import time
 import zipfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
+from unittest import mock
 
 import torch
 import torch._dynamo
 import torch._inductor.config
+from torch._dynamo import lookup_backend
 from torch._dynamo.utils import counters
 
 from . import evidence
-from .judging.trial import Call, Trial
+from .judging.eager import Call, stance
+from .judging.trial import Trial
 from .models.subject import Inputs
 from .protocol import Settings
-from .records import Record
+from .records import Cause, Record, Status
 from .references import UnknownName, resolve
 
 EXPORTERS = ("export", "aot_inductor")
+_OVERRIDES = ("debug_backend_override", "debug_inductor_config_override")
+_BISECTOR = "torch._inductor.compiler_bisector"
+_FELL_BACK = Cause("dynamo hit its recompile limit", "fell back")
 
 
 def find_backend(name: str) -> str | Callable[..., Any]:
@@ -39,6 +46,15 @@ def find_backend(name: str) -> str | Callable[..., Any]:
     return name
 
 
+def check_inductor_arguments(mode: str | None, options: Mapping[str, Any] | None) -> None:
+    modes = list(torch._inductor.list_mode_options())
+    if mode and mode not in modes:
+        raise UnknownName("mode", mode, modes)
+    for key, value in (options or {}).items():
+        if key not in ("guard_filter_fn", "use_aoti"):  # which torch.compile takes for itself
+            _inductor_switch(key.replace("-", "_"), value)
+
+
 def configure(settings: Settings) -> ExitStack:
     """Apply the settings to torch's process-wide switches. Closing the result undoes that."""
     undo, exact = ExitStack(), not settings.timed
@@ -50,7 +66,8 @@ def configure(settings: Settings) -> ExitStack:
         (torch._dynamo.config, "use_numpy_random_stream", True),
         *(_inductor_switch(key, value) for key, value in _inductor_options(settings).items()),
     ]
-    if settings.device != "cpu":
+    switches += [(torch._dynamo.config, name, "") for name in _OVERRIDES if _has_switch(name)]
+    if settings.device != "cpu" and not settings.keeps_tf32:
         switches += _tf32_switches(allowed=not exact)
     # Not for accuracy runs, as upstream has it: Inductor then falls back to eager for scatters
     # and the like, which hides the bugs that users meet in them.
@@ -68,6 +85,10 @@ def configure(settings: Settings) -> ExitStack:
             undo.callback(setattr, owner, name, before)
             setattr(owner, name, value)
     return undo
+
+
+def _has_switch(name: str) -> bool:
+    return hasattr(torch._dynamo.config, name)
 
 
 def _tf32_switches(*, allowed: bool) -> list[tuple[Any, str, Any]]:
@@ -137,8 +158,13 @@ class Compiler:
 
     backend: str | Callable[..., Any]
     guest: Guest | None = None
+    bisecting: bool = False  # and so torch may put another backend in its place
 
     def __call__(self, trial: Trial) -> Compiled:
+        self.wipe()
+        return Compiled(trial, self)
+
+    def wipe(self) -> None:
         if self.guest:
             self.guest.wipe()
         else:
@@ -146,24 +172,25 @@ class Compiler:
             torch._dynamo.utils.reset_frame_count()
         torch._dynamo.utils.graph_break_reasons.clear()
         counters.clear()
-        return Compiled(trial, self)
 
 
-class Compiled:
-    """A ``Call`` that compiles on first use. ``code`` gathers what Inductor generates for it."""
+class Compiled(Call):
+    """Compiles on first use. ``code`` gathers what Inductor generates for it."""
 
     def __init__(self, trial: Trial, compiler: Compiler) -> None:
         self._trial = trial
         self._settings = trial.settings
-        self._backend = compiler.backend
-        self._apart = bool(compiler.guest and compiler.guest.has_company)
-        self._call: Call | None = None
+        self._compiler, self._backend = compiler, compiler.backend
+        self._call: Callable[[Any, Inputs], Any] | None = None
         self._frames_in_first_call = 0
         self._export_seconds = 0.0
+        self.evidence = evidence.Evidence()
         self.code: list[str] = []
+        self.calls = 0
 
     def __call__(self, module: Any, inputs: Inputs) -> Any:
         torch.compiler.cudagraph_mark_step_begin()
+        self.calls += 1
         if self._call is not None:
             return self._call(module, inputs)
         exporting = self._backend in EXPORTERS
@@ -171,29 +198,33 @@ class Compiled:
         try:
             return self._call(module, inputs)
         finally:
-            self._frames_in_first_call = evidence.model_frames()
+            self._frames_in_first_call = self.evidence.model_frames()
 
-    def compiling_backward(self) -> AbstractContextManager[object]:
-        if not self._settings.compiled_autograd:
-            return nullcontext()
-        autograd = importlib.import_module("torch._dynamo.compiled_autograd")
-        enable = getattr(autograd, "_enable", None) or autograd.enable  # before torch 2.6
-        how = {"backend": self._backend, **compile_arguments(self._settings, self._backend)}
-        context: AbstractContextManager[object] = enable(functools.partial(torch.compile, **how))
-        return context
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """With nothing in force that would put another backend in the place of ours."""
+        with ExitStack() as stack:
+            stack.enter_context(stance("default"))
+            stack.enter_context(torch._dynamo.config.patch(suppress_errors=False))
+            stack.enter_context(self.evidence.gathering())
+            if importlib.util.find_spec(_BISECTOR):
+                stack.enter_context(mock.patch(f"{_BISECTOR}.get_env_val", lambda _: None))
+            if self._settings.compiled_autograd:
+                autograd = importlib.import_module("torch._dynamo.compiled_autograd")
+                enable = getattr(autograd, "_enable", None) or autograd.enable  # before torch 2.6
+                stack.enter_context(enable(functools.partial(torch.compile, **self._arguments())))
+            yield
 
-    def frames(self) -> int:
-        """How often dynamo has set to work. It changes whenever its caches do."""
-        return int(counters["frames"]["total"])
+    def _arguments(self) -> dict[str, Any]:
+        return {"backend": self._backend, **compile_arguments(self._settings, self._backend)}
 
-    def _compile(self) -> Call:
-        settings = self._settings
-        how = {"backend": self._backend, **compile_arguments(settings, self._backend)}
-        how = _apart_from_the_users(**how) if self._apart else how
-        forward = torch.compile(_forward, fullgraph=settings.fullgraph, **how)
+    def _compile(self) -> Callable[[Any, Inputs], Any]:
+        how, guest = self._arguments(), self._compiler.guest
+        how = _apart_from_the_users(**how) if guest and guest.has_company else how
+        forward = torch.compile(_forward, fullgraph=self._settings.fullgraph, **how)
         return lambda module, inputs: forward(module, inputs.args, inputs.kwargs)
 
-    def _export(self, module: torch.nn.Module, inputs: Inputs) -> Call:
+    def _export(self, module: torch.nn.Module, inputs: Inputs) -> Callable[[Any, Inputs], Any]:
         started = time.perf_counter()
         example = self._trial.fresh_inputs(inputs)
         shapes = None
@@ -222,22 +253,52 @@ class Compiled:
         return lambda _, inputs: loaded(*inputs.args, **inputs.kwargs)
 
     def counters(self) -> dict[str, int]:
-        return evidence.counts(self._frames_in_first_call)
+        return self.evidence.counts(self._frames_in_first_call)
 
-    def described(self, record: Record) -> Record:
-        """The record, with what the compiler did."""
+    def described(self) -> Record:
+        """What the compiler did. It is a failure if the code that ran was not the backend's."""
         counts = self.counters()
-        given_up = "dynamo hit its recompile limit, so from then on eager was compared with eager"
-        return replace(
-            record,
+        recompiled = counts["recompiles"] or counts["recompile_limits_hit"]
+        record = Record(
+            self._trial.model.name,
+            Status.PASS,
             counters=counts,
-            breaks=evidence.breaks(),
-            failed_guards=evidence.failed_guards(self._trial.subject.code)
-            if counts["recompiles"] or counts["recompile_limits_hit"]
-            else (),
-            caveats=(*record.caveats, *[given_up] * bool(counts["recompile_limits_hit"])),
+            breaks=self.evidence.breaks(),
+            failed_guards=evidence.failed_guards(self._trial.subject.code) if recompiled else (),
             timings={"compile": self._export_seconds or evidence.compile_seconds()},
         )
+        if problem := self._not_the_backends(counts["unique_graphs"]):
+            return record.failing(Status.NO_GRAPH, problem)
+        if counts["recompile_limits_hit"]:
+            source = "".join(guard.place for guard in record.failed_guards[:1])
+            causes = (replace(_FELL_BACK, source=source),)
+            return replace(record, status=Status.FELL_BACK, causes=causes)
+        return record
+
+    def _not_the_backends(self, graphs: int) -> str:
+        if error := self.evidence.suppressed:
+            return f"suppress_errors hid a failure to compile, so that part ran in eager: {error}"
+        if not graphs:
+            return "no graph was captured, so nothing compiled was compared"
+        if self._backend in EXPORTERS or self._compiler.bisecting:
+            return ""
+        used, ours = self.evidence.backends, [self._backend, lookup_backend(self._backend)]
+        if len(used) < graphs or not any(backend in ours for backend in used):
+            return f"something else than {self._settings.backend} compiled graphs in its place"
+        return ""
+
+
+class AsItStands(Compiled):
+    """Calls a model that compiles itself, and so leaves the backend and settings to its author."""
+
+    def _compile(self) -> Callable[[Any, Inputs], Any]:
+        return Call()
+
+    def _export(self, module: torch.nn.Module, inputs: Inputs) -> Callable[[Any, Inputs], Any]:
+        return Call()
+
+    def _not_the_backends(self, graphs: int) -> str:
+        return super()._not_the_backends(graphs) if self.evidence.suppressed else ""
 
 
 def _apart_from_the_users(backend: Any, mode: Any, options: Any, dynamic: Any) -> dict[str, Any]:

@@ -13,7 +13,10 @@ from unittest import mock
 import torch
 from torch._dynamo.utils import counters
 
+from .judging.trial import Trial
 from .protocol import Settings
+
+_TUNABLE = re.compile(r"extern_kernels\.(add|b)?mm\(")
 
 
 @contextmanager
@@ -51,21 +54,27 @@ def observed(
     return effects
 
 
-def missing(settings: Settings, effects: Mapping[str, Any]) -> tuple[str, ...]:
-    """A note for each option that was asked for and left no trace in this model."""
-    inductor = settings.backend == "inductor"
+def missing(trial: Trial, effects: Mapping[str, Any], generated: Sequence[str]) -> list[str]:
+    """Each option that was asked for, had something to act on, and left no trace."""
+    settings, code = trial.settings, "\n".join(generated)
+    # Inductor writes a smaller constant into its kernels. On a CPU it tunes only frozen weights.
+    has_weights = any(weight.numel() > 8 for weight in trial.subject.module.parameters())
+    can_tune = bool(_TUNABLE.search(code)) and (settings.device != "cpu" or settings.freezing)
+    freezes = settings.freezing and not settings.training and settings.backend != "aot_inductor"
+    wraps = settings.backend == "inductor" and torch._inductor.config.cpp_wrapper
     asked = {
-        "freezing": (settings.freezing and settings.backend != "aot_inductor", "frozen_parameters"),
+        "freezing": (freezes and has_weights, "frozen_parameters"),
         "cudagraphs": (settings.records_cudagraphs, "cudagraphs_recorded"),
-        "the C++ wrapper": (inductor and torch._inductor.config.cpp_wrapper, "cpp_wrapper"),
+        "the C++ wrapper": (wraps and bool(code), "cpp_wrapper"),
         "compiled autograd": (settings.compiled_autograd, "autograd_captures"),
-        "max-autotune": (settings.compile_mode == "max-autotune", "autotuned_operations"),
+        "max-autotune": (
+            settings.compile_mode == "max-autotune"
+            and can_tune
+            and not effects["graph_cache_hits"],
+            "autotuned_operations",
+        ),
     }
-    return tuple(
-        f"{option} had no effect"
-        for option, (on, key) in asked.items()
-        if on and not effects.get(key)
-    )
+    return [option for option, (on, key) in asked.items() if on and not effects.get(key)]
 
 
 def _cudagraphs_recorded() -> int:

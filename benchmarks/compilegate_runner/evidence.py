@@ -5,12 +5,19 @@ from __future__ import annotations
 import linecache
 import os
 import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from traceback import FrameSummary
 from types import CodeType
+from typing import Any
+from unittest import mock
 
 import torch._dynamo
+from torch._dynamo import convert_frame, exc
 from torch._dynamo.utils import counters
 
+from .failures import cause_of, shortened
 from .records import Site
 
 # The words with which dynamo has counted giving up on a frame, in one release or another.
@@ -21,26 +28,91 @@ _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)|# (\S+\.py):(\d+) in')
 _MOST_GUARDS = 10
 
 
-def model_frames() -> int:
-    """How often dynamo has set to work, other than on what compiled autograd captured."""
-    return int(counters["frames"]["total"] - counters["compiled_autograd"]["captures"])
+class Evidence:
+    """What dynamo does for one compiled model, beside what its own counters say."""
 
+    def __init__(self) -> None:
+        self.backends: list[Any] = []  # the one that was handed each graph
+        self.suppressed = ""  # a backend's error that dynamo hid
+        self._conversions = 0
+        self._breaks: dict[tuple[Any, ...], Site] = {}
 
-def counts(first_frames: int) -> dict[str, int]:
-    frames = counters["frames"]
-    given_up = (n for reason, n in counters["unimplemented"].items() if _LIMIT_HIT.match(reason))
-    return {
-        "calls_captured": counters["stats"]["calls_captured"],
-        "unique_graphs": counters["stats"]["unique_graphs"],
-        "fallbacks_to_eager": frames["total"] - frames["ok"],
-        "graph_breaks": sum(counters["graph_break"].values()),
-        "unique_graph_breaks": len(counters["graph_break"]),
-        "autograd_captures": counters["compiled_autograd"]["captures"],
-        "autograd_compiles": counters["compiled_autograd"]["compiles"],
-        "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
-        "recompiles": model_frames() - first_frames,
-        "recompile_limits_hit": sum(given_up),
-    }
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for wrapper in (torch._TorchCompileInductorWrapper, torch._TorchCompileWrapper):
+                undo.enter_context(
+                    mock.patch.object(wrapper, "__call__", self._backend(wrapper.__call__))
+                )
+            converting = self._converting(convert_frame._compile)
+            undo.enter_context(mock.patch.object(convert_frame, "_compile", converting))
+            yield
+
+    def frames(self) -> int:
+        """How often dynamo has set to work. Under ``fullgraph`` it does not count that itself."""
+        return int(counters["frames"]["total"]) or self._conversions
+
+    def model_frames(self) -> int:
+        """Without those that compiled autograd captured."""
+        return int(self.frames() - counters["compiled_autograd"]["captures"])
+
+    def breaks(self) -> tuple[Site, ...]:
+        """One for each place in the model's code, however many frames the break passes through."""
+        return tuple(self._breaks.values())
+
+    def counts(self, first_frames: int) -> dict[str, int]:
+        frames = counters["frames"]
+        given_up = (n for why, n in counters["unimplemented"].items() if _LIMIT_HIT.match(why))
+        return {
+            "calls_captured": counters["stats"]["calls_captured"],
+            "unique_graphs": counters["stats"]["unique_graphs"],
+            "fallbacks_to_eager": frames["total"] - frames["ok"],
+            "breaks": len(self._breaks),
+            "graph_breaks": sum(counters["graph_break"].values()),
+            "unique_graph_breaks": len(counters["graph_break"]),
+            "autograd_captures": counters["compiled_autograd"]["captures"],
+            "autograd_compiles": counters["compiled_autograd"]["compiles"],
+            "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
+            "recompiles": self.model_frames() - first_frames,
+            "recompile_limits_hit": sum(given_up),
+        }
+
+    def _backend(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+            self.backends.append(getattr(wrapper, "compiler_fn", wrapper.compiler_name))
+            return call(wrapper, *args, **kwargs)
+
+        return noted
+
+    def _converting(self, convert: Callable[..., Any]) -> Callable[..., Any]:
+        """A break that dynamo cannot resume from, as in a loop, shows only as an exception."""
+
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            self._conversions += 1
+            reasons = torch._dynamo.utils.graph_break_reasons
+            known = len(reasons)
+            try:
+                return convert(*args, **kwargs)
+            except (exc.Unsupported, exc.UserError) as error:
+                if not _LIMIT_HIT.match(str(error)):
+                    self._note_break(error, getattr(error, "real_stack", None))
+                raise
+            except Exception as error:
+                if torch._dynamo.config.suppress_errors:
+                    self.suppressed = self.suppressed or cause_of(error).text
+                raise
+            finally:
+                for found in reasons[known:]:
+                    self._note_break(found.reason, found.user_stack)
+
+        return noted
+
+    def _note_break(self, reason: object, stack: Sequence[FrameSummary] | None) -> None:
+        if stack:
+            frame = stack[-1]
+            where = f"{short(frame.filename)}:{frame.lineno}"
+            site = Site(_first_line(reason), where, (frame.line or "").strip())
+            self._breaks.setdefault((frame.filename, frame.lineno, frame.colno), site)
 
 
 def compile_seconds() -> float:
@@ -50,18 +122,6 @@ def compile_seconds() -> float:
         return float(utils.calculate_time_spent().get("total_wall_time", 0.0))
     frames = getattr(utils, "frame_phase_timing", {}).values()
     return float(sum(frame.get("entire_frame_compile", 0.0) for frame in frames))
-
-
-def breaks() -> tuple[Site, ...]:
-    """Each distinct graph break, with the innermost line of the model that caused it."""
-    found = []
-    for each in torch._dynamo.utils.graph_break_reasons:
-        frame = each.user_stack[-1] if each.user_stack else None
-        place = f"{short(frame.filename)}:{frame.lineno}" if frame else ""
-        found.append(
-            Site(_first_line(each.reason), place, (frame.line or "").strip() if frame else "")
-        )
-    return tuple(dict.fromkeys(found))
 
 
 def failed_guards(forward: CodeType | None) -> tuple[Site, ...]:
@@ -93,11 +153,11 @@ def trace_into(folder: Path) -> None:
 
 def _is_ours(filename: str) -> bool:
     path = Path(filename)
-    return path.parent == Path(__file__).parent or path.is_relative_to(Path(torch.__file__).parent)
+    return any(path.is_relative_to(Path(file).parent) for file in (__file__, torch.__file__))
 
 
 def _first_line(reason: object) -> str:
-    return re.sub(r"0x[0-9a-f]+", "0x", str(reason).strip().split("\n")[0])[:200]
+    return shortened(re.sub(r"0x[0-9a-f]+", "0x", str(reason).strip().split("\n")[0]), 200)
 
 
 def short(filename: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,8 +32,13 @@ def cause_of(error: BaseException) -> Cause:
     # A generated file has another name in every run.
     written = [frame for frame in frames if len(Path(frame.filename).stem) < 40 and frame.line]
     place = f"{Path(written[-1].filename).name}:{written[-1].name}" if written else ""
-    text = ": ".join([kind, *lines[:1]])[:400]
+    text = shortened(": ".join([kind, *lines[:1]]), 400)
     return Cause(text, "exception", exception=kind, place=place, source=source)
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut between words, since a part of a secret would not be recognised and redacted."""
+    return text if len(text) <= most else re.sub(r"\s*\S*$", "", text[: most + 1])
 
 
 def _users_line(error: BaseException) -> str:

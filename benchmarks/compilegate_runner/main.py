@@ -41,6 +41,12 @@ def main(arguments: list[str]) -> int:
             starting.die_with_parent()
             job, assigned = _read(job_file), Assignment(**json.loads(assignment))
             starting.run_to_the_end(lambda: _work(job, assigned))
+        case ["assert", parcel, assignment]:
+            starting.die_with_parent()
+            from .assertion import isolation
+
+            assigned = Assignment(**json.loads(assignment))
+            starting.run_to_the_end(lambda: isolation.work_on(Path(parcel), assigned))
         case ["probe", device]:
             from . import devices
 
@@ -80,7 +86,7 @@ def _serve(job: Job, job_file: str, events: TextIO) -> None:
         if job.fork:
             pid = starting.fork(lambda each: _work(job, each), assignment, events.fileno())
         else:
-            pid = starting.spawn(job_file, assignment)
+            pid = starting.spawn("work", job_file, assignment)
         send("started", pid=pid, model=assignment.model)
         return pid
 

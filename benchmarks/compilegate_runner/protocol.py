@@ -12,7 +12,7 @@ SEED = 1337
 OWN_DTYPES = "own"  # in place of a dtype: whatever the model and its inputs have
 # In the order in which they run: first those that can use the example's graph as it is.
 PROBES = (
-    *("metadata", "values", "steps", "errors"),
+    *("metadata", "steps", "values", "errors"),
     *("sizes", "layouts", "scalars", "overlap", "dtypes", "dropout", "random", "layers"),
 )
 DEFAULT_PROBES = tuple(name for name in PROBES if name not in ("errors", "dtypes"))
@@ -95,6 +95,9 @@ class Settings:
     repeat: int = 30
     iterations_per_run: int = 1
     threads: int | None = None
+    # Only the assertion sets these, from what holds where it is called.
+    grad_mode: str = ""  # no_grad or inference_mode
+    keeps_tf32: bool = False
 
     @property
     def training(self) -> bool:

@@ -129,6 +129,7 @@ class Cause:
     probe: str = ""
     variant: str = ""
     source: str = ""  # the user's own file and line, where an exception came through one
+    status: str = ""  # what this cause alone would give, among the many of a probe
     role: str = ""  # the tensor's: output, loss, state or gradient
     holder: str = ""  # where it is kept: input, parameter, buffer, attribute, or else nothing
     path: str = ""  # its name there

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from . import compiling, devices, evidence
-from .failures import cause_of, failing_as
+from .failures import cause_of, failing_as, shortened
 from .judging.trial import Trial
 from .kernels.keeping import keep_kernels, tally
 from .models.loading import load
@@ -60,7 +60,7 @@ def work(job: Job, assignment: Assignment) -> None:
         traceback.print_exception(exit_)
         cause = f"exited with status {1 if message else exit_.code or 0} before it had a result"
         record = Record(model.name if model else "preflight", Status.UNFINISHED)
-        record = record.failing(Status.CRASHED, f"{cause}{message}"[:400], "process")
+        record = record.failing(Status.CRASHED, shortened(f"{cause}{message}", 400), "process")
     Note(record).write(Path(assignment.result))
 
 
@@ -97,8 +97,8 @@ def _run(job: Job, model: Model, result: Path) -> Record:
             record, batch_size=trial.subject.batch_size, timings=timings, effects=effects
         )
 
-    def progress(record: Record, probe: str = "", variant: str = "") -> None:
-        Note(finished(record), probe, variant).write(result)
+    def progress(note: Note) -> None:
+        replace(note, record=finished(note.record)).write(result)
 
     try:
         if settings.task == "accuracy":

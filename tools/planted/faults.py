@@ -17,8 +17,9 @@ from torch import Tensor, fx
 from torch.nn import functional
 
 from compilegate_runner.failures import failing_as
+from compilegate_runner.nests import leaves
 from compilegate_runner.records import Status
-from compilegate_runner.tensors import leaves, same_bits
+from compilegate_runner.tensors import same_bits
 
 Rewrite = Callable[[Tensor], Tensor]
 _ADDITIONS = (operator.add, operator.iadd, torch.add, "add", "add_")

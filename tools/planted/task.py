@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import traceback
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from compilegate_runner.compiling import Compiler
 from compilegate_runner.failures import failing_as
 from compilegate_runner.judging.bounds import finite, relative_floor
+from compilegate_runner.judging.eager import Eager
 from compilegate_runner.judging.judge import Judge
 from compilegate_runner.judging.observation import Observation
 from compilegate_runner.judging.trial import Trial
@@ -38,17 +40,16 @@ _LADDER = (0.0001, 0.001, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 def run(trial: Trial, compiler: Compiler) -> Record:
     """The status is that of the sound backends; the faults' fates are in the measurements."""
-    if "layers" in trial.model.probes:
+    if "layers" in trial.model.thorough:
         return _one_layer_off(trial)
     judge = Judge(trial)
     switchboard = faults.Switchboard()
-    compiled, module = Compiler(switchboard)(trial), trial.fresh_module()
+    compiled = Compiler(switchboard)(trial)
 
     def observe(fault: faults.Fault) -> Observation:
         switchboard.fault = fault
-        trial.restore(module)
         with failing_as(Status.FAIL_TO_RUN):
-            return trial.observe(compiled, module)
+            return trial.observe(compiled)
 
     def fate(fault: faults.Fault) -> str:
         try:
@@ -67,7 +68,6 @@ def run(trial: Trial, compiler: Compiler) -> Record:
 
     found: dict[str, Any] = {"uncaught_changes": []}
     sound = observe(faults.Fault())
-    sound.state = {name: tensor.clone() for name, tensor in sound.state.items()}
     if trial.settings.dtype in ("float32", "float64", OWN_DTYPES):
         names = _FORWARD + (_BACKWARD if trial.settings.training else ())
         found["faults"] = {name: fate(getattr(faults, name)) for name in names}
@@ -87,15 +87,20 @@ def run(trial: Trial, compiler: Compiler) -> Record:
 
 def _one_layer_off(trial: Trial) -> Record:
     """A layer is drawn from those that the model calls, and its output made a little too large."""
-    module, called = trial.fresh_module(), list[str]()
-    for path, layer in layers_of(module):
-        if isinstance(getattr(layer, "weight", None), torch.Tensor):
-            layer.register_forward_hook(lambda *_, path=path: called.append(path))
-    trial.of([trial.subject.inputs]).observe(module=module)
+    called = list[str]()
+    with ExitStack() as hooks, trial.lent(), (eager := Eager()).running():
+        for path, layer in layers_of(trial.subject.module):
+            if isinstance(getattr(layer, "weight", None), torch.Tensor):
+                hook = layer.register_forward_hook(lambda *_, path=path: called.append(path))
+                hooks.enter_context(hook)
+        inputs = trial.fresh_inputs(trial.subject.inputs)
+        with trial.context():
+            eager(trial.subject.module, inputs)
     chosen = random.Random(f"{SEED} {trial.model.name}").choice(list(dict.fromkeys(called)))
     weight = trial.subject.module.get_submodule(chosen).get_parameter("weight").detach()
     compiler = Compiler(faults.one_layer_scaled(weight, _LAYER_ERROR))
-    (probe,) = run_probes(trial, ["layers"], compiler, None, lambda *_: None)
+    trial.model = replace(trial.model, probes=("layers",), thorough=("layers",))
+    (probe,) = run_probes(trial, Record("", Status.PASS), compiler).probes
     if probe.status not in (Status.PASS, Status.FAIL_ACCURACY):
         return replace(probe, name=trial.model.name)
     named = chosen in (cause.place for cause in probe.causes)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from ..models.subject import Inputs, Subject
-from ..protocol import Model
-from ..tensors import is_plain, map_tensors, same_bits, through_storage
+from ..nests import map_tensors
+from ..protocol import SEED, Model
+from ..tensors import dense, is_plain, same_bits, through_storage
 
+Way = Callable[[Inputs], Inputs]
 _SCALABLE = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -29,8 +33,56 @@ def other_values(batch: Inputs) -> Inputs:
         if not same_inputs(batch, varied):
             break
         for tensor in tensors.values():
-            if tensor.numel() and 0 not in tensor.stride():
+            if tensor.numel() and 0 not in tensor.stride() and not _is_fp8(tensor):
                 change(tensor)
+    return varied
+
+
+def rotated(batch: Inputs) -> Inputs:
+    """Keeps each row's sum, as probabilities must."""
+
+    def rotate(tensor: Tensor, _: torch.Generator) -> Tensor:
+        return tensor.roll(1, -1).roll(1, 0) if tensor.dim() else tensor
+
+    return _refilled(batch, rotate)
+
+
+def seeded(batch: Inputs) -> Inputs:
+    """Real numbers between 0 and 1, which most models take, and whole ones in their own range."""
+
+    def draw(tensor: Tensor, generator: torch.Generator) -> Tensor:
+        if tensor.is_floating_point() or tensor.is_complex():
+            return 0.05 + 0.9 * torch.rand(tensor.shape, generator=generator, device="cpu")
+        low, high = int(tensor.min()), int(tensor.max())
+        low, high = (low, high) if low < high else (min(low, 0), max(high, 1))
+        return torch.randint(low, high + 1, tensor.shape, generator=generator, device="cpu")
+
+    return _refilled(batch, draw)
+
+
+def scattered(batch: Inputs) -> Inputs:
+    """Real numbers of either sign, and far larger than usual."""
+
+    def spread(tensor: Tensor, generator: torch.Generator) -> Tensor:
+        if tensor.is_floating_point():
+            return 100 * torch.randn(tensor.shape, generator=generator, device="cpu")
+        return tensor
+
+    return _refilled(seeded(batch), spread)
+
+
+WAYS: tuple[Way, ...] = (other_values, rotated, seeded, scattered)
+
+
+def _refilled(batch: Inputs, values: Callable[[Tensor, torch.Generator], Tensor]) -> Inputs:
+    varied: Inputs = map_tensors(batch, through_storage(torch.clone))
+    generator = torch.Generator().manual_seed(SEED)
+    for tensor in {id(tensor): tensor.detach() for tensor in varied.tensors().values()}.values():
+        if tensor.layout is torch.jagged:
+            tensor = tensor.values()
+        if is_plain(tensor) and tensor.numel():
+            distinct = tensor[tuple(slice(None if step else 1) for step in tensor.stride())]
+            distinct.copy_(values(distinct.float() if _is_fp8(distinct) else distinct, generator))
     return varied
 
 
@@ -60,8 +112,13 @@ def _move(tensor: Tensor) -> None:
         last.fill_(int(last) - 1 if last > 0 else int(last) + 1)
 
 
+def _is_fp8(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.dtype not in _SCALABLE
+
+
 def _has_fractions(tensor: Tensor) -> bool:
-    return is_plain(tensor) and tensor.dtype in _SCALABLE and bool((tensor.frac().abs() > 0).any())
+    scalable = tensor.dtype in _SCALABLE and (is_plain(tensor) or tensor.is_nested)
+    return scalable and bool((dense(tensor).frac().abs() > 0).any())
 
 
 def one_sample_more(batch: Inputs, dynamic_dims: dict[str, int]) -> Inputs:

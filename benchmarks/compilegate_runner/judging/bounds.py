@@ -69,9 +69,9 @@ class Bound:
     """The limits for one tensor: eager's own error times a margin, plus a relative floor."""
 
     def __init__(self, reference: Tensor, eager: Tensor, floor: float, gradient: bool) -> None:
-        # Where either side overflowed, eager is all that there is to go by.
-        usable = dense(reference).isfinite() & dense(eager).isfinite()
-        self.reference = torch.where(usable, dense(reference), dense(eager))
+        self.exact = dense(reference)
+        usable = self.exact.isfinite()
+        self.reference = self.exact if usable.all() else self.exact.where(usable, dense(eager))
         self._shrink = _mask_factors(self.reference)
         self.floor = floor
         self.gradient = gradient

@@ -6,17 +6,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
-
-from ..failures import failing_as
-from ..records import Cause, ModelFailure, Record, Status
+from ..records import Cause, Record, Status
 from ..tensors import dense, same_bits
-from .differences import difference_in_kind, pair_up, wrong_elements
+from . import signal
+from .differences import (
+    ABSENT,
+    difference_in_kind,
+    pair_up,
+    sample,
+    wrong_bits,
+    wrong_elements,
+    wrongly_not_finite,
+)
 from .observation import Key, Observation
 from .references import References
 from .trial import Trial
 
 _Pairs = Mapping[Key, tuple[Any, Any]]
+ILL_CONDITIONED = "ill-conditioned"
 
 
 class Judge:
@@ -25,49 +32,68 @@ class Judge:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self.blank = Record(trial.model.name, Status.PASS)
-        self.eager = self._first_eager_run()
+        self._first = signal.first_eager_run(trial)
+        self.eager, self.compiles_itself = self._first.seen, self._first.compiles_itself
         self._references: References | None = None
 
     def rule(self, compiled: Observation) -> Record:
-        """The status, with every mismatch as a cause."""
+        """A match is a pass only if a wrong result would not have matched too."""
         record = self.compare(compiled)
-        if record.status is Status.PASS and (blindness := self._blindness(record.oracle)):
-            return record.failing(Status.NO_SIGNAL, blindness)
-        if record.status is Status.PASS and not self.blank.caveats and self._steps_are_alike():
-            caveat = "every step gave the same outputs, so code that ignores new inputs would pass"
-            return replace(record, caveats=(*record.caveats, caveat))
-        return record
+        if record.status is not Status.PASS:
+            return record
+        bounds = self._references.bounds if self._references and record.oracle != "bitwise" else {}
+        blindness = signal.blindness(self._trial, self.eager, bounds) or self._first.doubt
+        return record.failing(Status.NO_SIGNAL, blindness) if blindness else record
 
     def compare(self, compiled: Observation) -> Record:
-        """As ``rule``, but it does not ask whether the run as a whole could have failed."""
-        pairs = pair_up(compiled, self.eager, self._trial)
-        differing = {key: pair for key, pair in pairs.items() if not same_bits(*pair)}
-        unlike = {k: cause for k in differing if (cause := difference_in_kind(k, *differing[k]))}
-        alike = {key: pair for key, pair in differing.items() if key not in unlike}
-        record = replace(self.blank, oracle="eager" if unlike else "bitwise")
-        if alike:
-            record = self._compare_values(alike)
-        if unlike:
-            causes = record.causes if record.status is Status.FAIL_ACCURACY else ()
-            return replace(record, status=Status.FAIL_ACCURACY, causes=(*unlike.values(), *causes))
-        return record
+        """The status, with every mismatch as a cause."""
+        pairs = pair_up(compiled, self.eager)
+        differing = {
+            key: pair
+            for key, pair in pairs.items()
+            if not same_bits(*pair) and not self._is_beside_the_point(key, *pair)
+        }
+        causes = {k: cause for k in differing if (cause := difference_in_kind(k, *differing[k]))}
+        alike = {key: pair for key, pair in differing.items() if key not in causes}
+        record = replace(self.blank, oracle="eager" if causes else "bitwise")
+        if self._trial.model.tolerance == 0:
+            causes.update({key: wrong_bits(key, *pair) for key, pair in alike.items()})
+        elif alike:
+            record, excesses = self._compare_values(alike)
+            causes.update(excesses)
+        if not causes:
+            return record
+        if self._trial.model.source == "call":  # the values are the user's, and are never stored
+            causes = {key: replace(causes[key], sample=sample(*pairs[key])) for key in causes}
+        return replace(record, status=Status.FAIL_ACCURACY, causes=tuple(causes.values()))
 
     def run_every_reference(self) -> None:
         """For ranks that must stay in step, and so cannot each decide what they need."""
         self._references = References(self._trial, self.eager)
-        self._references.nudge()
+        self._references.learn_precisions()
+        self._references.nudge(self.eager.values())
 
-    def _compare_values(self, pairs: _Pairs) -> Record:
+    def _is_beside_the_point(self, key: Key, got: Any, wanted: Any) -> bool:
+        """Our own loss, or a cache that the model itself fills only when it is not compiled."""
+        if got is not ABSENT and wanted is not ABSENT:
+            return False
+        is_ours = key.kind == "loss" and self._trial.subject.loss is None
+        return is_ours or (key.kind == "state" and self._trial.state.asks_if_compiling)
+
+    def _compare_values(self, pairs: _Pairs) -> tuple[Record, dict[Key, Cause]]:
         references = self._references = self._references or References(self._trial, self.eager)
         causes = dict(_excesses(pairs, references))
-        if causes and not references.nudged:
-            doubted = set(causes)
-            references.nudge()
-            references.blinded &= doubted
+        if causes:
+            references.learn_precisions()
+            causes = dict(_excesses(pairs, references))
+        if doubted := [key for key, cause in causes.items() if cause.kind == "value"]:
+            references.nudge(doubted)
             causes = dict(_excesses(pairs, references))
         record = replace(self.blank, oracle=references.oracle, notes=references.notes)
-        if causes:
-            return replace(record, status=Status.FAIL_ACCURACY, causes=tuple(causes.values()))
+        return (record, causes) if causes else (self._qualified(record, pairs, references), {})
+
+    def _qualified(self, record: Record, pairs: _Pairs, references: References) -> Record:
+        """Everything is within its bound, but a bound may have grown too wide to mean anything."""
         # A loss of our own making only sums up the outputs, and its terms may happen to cancel.
         summaries = self.eager.losses if self._trial.subject.loss is None else {}
         blinded = [key for key in pairs if key in references.blinded and key not in summaries]
@@ -79,80 +105,18 @@ class Judge:
             problem = (
                 "it was over its bound, and a rounding error moves it so far that any would do"
             )
-            causes = {key: key.cause("ill-conditioned", problem) for key in blinded}
-            return replace(record, status=Status.NO_SIGNAL, causes=tuple(causes.values()))
+            causes = tuple(key.cause(ILL_CONDITIONED, problem) for key in blinded)
+            return replace(record, status=Status.NO_SIGNAL, causes=causes)
         ties = (
-            f"{key}: {int((got != wanted).sum())} differ by a tie that rounding decides"
+            f"{key}: {int((dense(got) != dense(wanted)).sum())} differ by a tie of rounding"
             for key, (got, wanted) in pairs.items()
             if not dense(wanted).is_floating_point()
         )
         bounds = references.bounds.items()
         weak = [key for key, b in bounds if b.scale.rms and not b.can_fail and not b.slack]
-        weak = list(dict.fromkeys([*excusable, *weak]))
+        weak = [key for key in dict.fromkeys([*excusable, *weak]) if key not in summaries]
         caveats = [f"{len(weak)} tensors are mostly rounding error, such as {key}" for key in weak]
-        return replace(
-            record, notes=(*record.notes, *ties), caveats=(*record.caveats, *caveats[:1])
-        )
-
-    def _blindness(self, oracle: str) -> str:
-        """A match is a pass only if a wrong result would not have matched too."""
-
-        def live(key: Key, value: Any) -> bool:
-            if not isinstance(value, Tensor) or not value.numel():
-                return False
-            if not dense(value).is_floating_point():
-                return bool(dense(value).any())
-            if oracle == "bitwise" or self._references is None:
-                return bool(dense(value).nan_to_num(0.0, 0.0, 0.0).any())
-            return self._references.bounds[key].can_fail
-
-        eager = self.eager
-        if eager.unowned_weights:
-            return (
-                f"{eager.unowned_weights} of its weights belong to no module that the factory "
-                "returned, so their gradients cannot be compared; return an nn.Module that has them"
-            )
-        outputs = {key: each for key, each in eager.outputs.items() if isinstance(each, Tensor)}
-        computed = {key: outputs[key] for key in outputs.keys() - eager.passed_through}
-        groups = {"output": computed or eager.state}
-        if self._trial.differentiates:
-            groups["gradient"] = eager.gradients
-        for kind, tensors in groups.items():
-            if not any(live(key, value) for key, value in tensors.items()):
-                return f"every {kind} is missing, zero, not finite or lost in rounding error"
-        lost = (key for key, each in outputs.items() if each.numel() and dense(each).isnan().all())
-        return next((f"{key} is NaN in eager too" for key in lost), "")
-
-    def _steps_are_alike(self) -> bool:
-        outputs = self.eager.outputs
-        later = {key: value for key, value in outputs.items() if (key.step or 1) > 1}
-        later = later if self._trial.batches else {}  # a script chooses its own inputs
-        return (
-            bool(later)
-            and not self.eager.state
-            and all(
-                same_bits(value, outputs.get(key._replace(step=1))) for key, value in later.items()
-            )
-        )
-
-    def _first_eager_run(self) -> Observation:
-        """Later batches are of our making, so a model that refuses one is not at fault."""
-        trial = self._trial
-        try:
-            with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
-                return trial.observe()
-        except ModelFailure as failure:
-            made = trial.running.made if failure.status is Status.EAGER_1ST_RUN_FAIL else ""
-            if made == "larger":
-                grown = ", ".join(trial.dynamic_dims)
-                hint = f" (with one more sample in input {grown}; set dynamic_dims if wrong)"
-                failure.cause = replace(failure.cause, text=failure.cause.text + hint)
-            if made != "other values":
-                raise
-        trial.keep_first_values()
-        caveat = "it refuses other input values, so all steps had the same"
-        self.blank = replace(self.blank, caveats=(caveat,))
-        return self._first_eager_run()
+        return replace(record, notes=(*record.notes, *ties), caveats=tuple(caveats[:1]))
 
 
 def _excesses(pairs: _Pairs, references: References) -> Iterator[tuple[Key, Cause]]:
@@ -160,7 +124,11 @@ def _excesses(pairs: _Pairs, references: References) -> Iterator[tuple[Key, Caus
         if not dense(wanted).is_floating_point():
             if cause := wrong_elements(key, got, wanted, references.alternatives.get(key, ())):
                 yield key, cause
-        elif excess := (bound := references.bound(key, wanted)).excess(got):
+            continue
+        bound = references.bound(key, wanted)
+        if cause := wrongly_not_finite(key, got, wanted, bound.exact):
+            yield key, cause
+        elif excess := bound.excess(got):
             scale = f"the reference's RMS is {bound.scale.rms:.3g}"
             limit = f"is {excess.error:.3g}, over the bound {excess.bound:.3g}"
             figures = {"measure": excess.where, "error": excess.error, "bound": excess.bound}

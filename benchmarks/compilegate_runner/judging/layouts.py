@@ -31,7 +31,9 @@ def layouts_of(
             spans[key.name] = span
 
 
-def wrong_layouts(seen: Observation, eager: Observation) -> tuple[Cause, ...]:
+def wrong_layouts(
+    seen: Observation, eager: Observation, *, strides: bool = True
+) -> tuple[Cause, ...]:
     aliasing, others = [], []
     for key, wanted in eager.layouts.items():
         got = seen.layouts.get(key, wanted)
@@ -40,9 +42,9 @@ def wrong_layouts(seen: Observation, eager: Observation) -> tuple[Cause, ...]:
             aliasing.append(
                 key.cause("aliasing", f"it {does} memory with {name}, but {but} in eager")
             )
-        for aspect in ("strides", "requires_grad"):
+        for aspect in ("strides", "requires_grad") if strides else ("requires_grad",):
             ours, theirs = (
-                str(getattr(each, aspect)).replace("None", "*") for each in (got, wanted)
+                str(getattr(side, aspect)).replace("None", "*") for side in (got, wanted)
             )
             if ours != theirs:
                 others.append(key.cause("metadata", f"{aspect} {ours}, but {theirs} in eager"))

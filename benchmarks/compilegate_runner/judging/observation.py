@@ -7,21 +7,36 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ..nests import leaves
 from ..records import Cause
-from ..tensors import leaves
 
 
 class Key(NamedTuple):
-    """``kind`` is output, loss, state or gradient, or what a script's optimizer changes."""
+    """Which tensor. ``kind`` is output, loss, state or gradient, or what an optimizer changes.
+
+    ``holder`` says where the tensor is kept, or the one whose gradient it is. ``when`` is the point
+    in a script at which it was read.
+    """
 
     kind: str
-    name: str
+    path: str
     step: int | None = None
+    holder: str = ""
+    when: str = ""
+
+    @property
+    def name(self) -> str:
+        if self.kind == "gradient":
+            name = f"gradient of {'input ' if self.holder == 'input' else ''}{self.path}"
+        else:
+            name = f"{self.holder} {self.path}".lstrip()
+        return f"{self.when}, {name}" if self.when else name
 
     def __str__(self) -> str:
         return f"step {self.step}: {self.name}" if self.step else self.name
 
     def cause(self, kind: str, problem: str, **figures: Any) -> Cause:
+        figures.update(role=self.kind, holder=self.holder, path=self.path)
         return Cause(f"{self}: {problem}", kind, self.step, self.name, **figures)
 
 
@@ -35,12 +50,16 @@ class Layout(NamedTuple):
 
 @dataclass
 class Observation:
-    """``state`` holds the inputs, buffers and parameters that changed."""
+    """``state`` holds every tensor that changed, and ``initial`` what each was before the run.
+
+    What an optimizer has moved is as noisy as the gradients that moved it, and is among them.
+    """
 
     outputs: dict[Key, Any] = field(default_factory=dict)
     losses: dict[Key, Tensor] = field(default_factory=dict)
     gradients: dict[Key, Any] = field(default_factory=dict)
     state: dict[Key, Tensor] = field(default_factory=dict)
+    initial: dict[Key, Tensor] = field(default_factory=dict)
     layouts: dict[Key, Layout] = field(default_factory=dict)
     drew_random_numbers: bool = False
     passed_through: set[Key] = field(default_factory=set)

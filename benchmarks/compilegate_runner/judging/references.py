@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Collection
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
 from .. import devices
-from ..failures import cause_of, failing_as
+from ..failures import cause_of, failing_as, shortened
 from ..records import ModelFailure, Status
-from ..tensors import dense, same_bits
+from ..tensors import Change, dense, same_bits, shape_of
 from .bounds import Bound, Size, finite, relative_floor
-from .differences import difference_in_kind, pair_up
+from .differences import difference_in_kind, pair_up, wrongly_not_finite
 from .observation import Key, Observation
-from .trial import Change, Trial
-from .variations import SameRandomNumbers, nudged, only_in_fp64, to_fp64
+from .precisions import coarsest, precisions
+from .trial import Trial
+from .variations import SameRandomNumbers, nudged, to_fp64
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _FURTHER = 16
@@ -31,61 +33,96 @@ class References:
         self.notes: tuple[str, ...] = ()
         self.bounds: dict[Key, Bound] = {}
         self.alternatives: dict[Key, list[Tensor]] = {}
-        self.nudged = False
+        self.nudged: set[torch.dtype] = set()  # the precisions whose rounding has been tried
         self.blinded: set[Key] = set()  # by the nudged runs, until when they could have failed
+        self._watch = {*eager.state, *eager.gradients}
+        self._precisions: dict[Key, torch.dtype] | None = None
         reference = self._in_fp64()
         self.exact = bool(reference)
         for key, tensor in eager.tensors().items():
             exact = reference.get(key)
-            if exact is None or exact.shape != tensor.shape:
+            if exact is None or shape_of(exact) != shape_of(tensor):
                 exact = tensor
             if dense(tensor).is_floating_point():
-                self.bounds[key] = Bound(exact, tensor, self._floor(tensor), key in eager.gradients)
+                floor = self._floor(key, tensor)
+                self.bounds[key] = Bound(exact, tensor, floor, key in eager.gradients)
             else:
                 self.alternatives[key] = [exact]
+        if trial.settings.dtype == "amp" or len(trial.subject.float_types()) > 1:
+            self.learn_precisions()
         self._slacken_cancelling_gradients()
         self._repeat_eager()
 
     @property
     def oracle(self) -> str:
-        return ("fp64" if self.exact else "eager") + "+nudged" * self.nudged
+        return ("fp64" if self.exact else "eager") + ("+nudged" if self.nudged else "")
 
     def bound(self, key: Key, wanted: Tensor) -> Bound:
         if key in self.bounds:
             return self.bounds[key]
         # State that eager left alone, or a gradient that it never produced.
-        bound = Bound(wanted, wanted, self._floor(wanted), gradient=False)
+        bound = Bound(wanted, wanted, self._floor(key, wanted), gradient=False)
         if key.kind == "gradient":
             bound.slack = bound.floor * self._usual_scale(key.kind)
         return bound
 
-    def nudge(self) -> None:
+    def learn_precisions(self) -> None:
+        """Until this has run, every tensor is taken to have the precision of the whole run."""
+        if self._precisions is not None:
+            return
+        try:
+            self._precisions = precisions(self._trial, self._watch)
+        except Exception as error:
+            _refuse_lack_of_memory(error, "a reference run")
+            self._precisions = {}
+        tensors = self._eager.tensors()
+        for key, bound in self.bounds.items():
+            bound.floor = self._floor(key, tensors[key])
+        self._slacken_cancelling_gradients()
+
+    def nudge(self, doubted: Collection[Key]) -> None:
         """Run eager on weights and inputs moved by a rounding error, in opposite directions.
 
         One eager run says little about a model with ties or kinks: it may simply have landed on
         the same side of each as the reference.
         """
-        self.nudged = True
+        groups: dict[torch.dtype, set[Key]] = {}
+        for key, tensor in self._eager.tensors().items():
+            groups.setdefault(self._precision(key, tensor), set()).add(key)
+        for precision in sorted(groups.keys() - self.nudged, key=str):
+            if not groups[precision].isdisjoint(doubted):
+                self.nudged.add(precision)
+                self._nudge(precision, groups[precision])
+        self.blinded &= set(doubted)
+
+    def _nudge(self, precision: torch.dtype, keys: set[Key]) -> None:
+        def run(seed: int, roundings: float) -> dict[Key, Tensor]:
+            share = self._trial.roundings if torch.finfo(precision).eps > 1e-6 else 1.0
+            seen = self._run(nudged(seed, roundings * share, precision))
+            return {key: tensor for key, tensor in seen.items() if key in keys}
+
         sighted = [key for key, bound in self.bounds.items() if bound.can_fail]
         jumps: dict[Key, Size] = {}
         first: dict[Key, float] = {}
         for seed, sign in _NUDGES:
-            for key, tensor in self._nudged_run(seed, sign).items():
+            for key, tensor in run(seed, sign).items():
                 if jump := self._learn(key, tensor):
                     jumps[key] = jump.widest(jumps.get(key, jump))
                     first.setdefault(key, jump.peak)
         # A step function of exact inputs (floor, ==) jumps as far however little they move. What
         # grows with the nudge is rounding, amplified: by a norm of equal values, for one.
         for seed in (1, 2):
-            for key, tensor in self._nudged_run(seed, _FURTHER).items() if jumps else ():
+            if not jumps:
+                break
+            for key, tensor in run(seed, _FURTHER).items():
                 if key in jumps and self._fits(key, tensor):
                     bound = self.bounds[key]
                     if bound.distance(tensor).peak > _FURTHER / 4 * first[key]:
                         bound.allow(jumps.pop(key))
-        if torch.float64 in self._trial.subject.float_types():
+        if precision is torch.float64:
             self._learn_absorbed_rounding()
         self._slacken_cancelling_gradients()
-        self.blinded = {key for key in sighted if not self.bounds[key].can_fail}
+        self.blinded |= {key for key in sighted if not self.bounds[key].can_fail}
 
     def _learn_absorbed_rounding(self) -> None:
         """A large term absorbs a small nudge, and then rounds just as it did before.
@@ -100,37 +137,39 @@ class References:
                 bound.allow(noise)
 
     def _off_centre(self, roundings: float) -> dict[Key, Size]:
-        up, down = (
-            self._run(only_in_fp64(nudged(1, sign * roundings, torch.float64))) for sign in (+1, -1)
-        )
+        up, down = (self._run(nudged(1, sign * roundings, torch.float64)) for sign in (+1, -1))
         return {
             key: self.bounds[key].distance((dense(up[key]) + dense(down[key])) / 2)
             for key in up.keys() & down.keys()
             if self._fits(key, up[key]) and self._fits(key, down[key])
         }
 
-    def _nudged_run(self, seed: int, roundings: float) -> dict[Key, Tensor]:
-        return self._run(nudged(seed, roundings * self._trial.roundings, self._trial.precision))
-
     def _run(self, change: Change) -> dict[Key, Tensor]:
         try:
-            return self._trial.observe(change=change, watch=self._eager.state).tensors()
+            return self._trial.observe(change=change, watch=self._watch).tensors()
         except Exception as error:
             _refuse_lack_of_memory(error, "a reference run")
             return {}
 
-    def _floor(self, tensor: Tensor) -> float:
-        dtypes = (self._trial.precision, dense(tensor).dtype)
-        return self._trial.model.tolerance or max(map(relative_floor, dtypes))
+    def _precision(self, key: Key, tensor: Tensor) -> torch.dtype:
+        computed = (self._precisions or {}).get(key, self._trial.precision)
+        own = tensor.dtype if tensor.is_floating_point() else dense(tensor).dtype
+        return coarsest([computed, own] if own.is_floating_point else [computed])
+
+    def _floor(self, key: Key, tensor: Tensor) -> float:
+        precision = self._precision(key, tensor)
+        # The usual floor allows for a whole model's reordering. One layer rounds only once.
+        share = self._trial.roundings**2 if torch.finfo(precision).eps > 1e-6 else 1.0
+        return self._trial.model.tolerance or share * relative_floor(precision)
 
     def _in_fp64(self) -> dict[Key, Tensor]:
         drew = self._eager.drew_random_numbers
         try:
             with SameRandomNumbers(self._trial.settings.device) if drew else nullcontext():
-                exact = self._trial.observe(change=to_fp64, autocast=False, watch=self._eager.state)
+                exact = self._trial.observe(change=to_fp64, autocast=False, watch=self._watch)
         except Exception as error:
             _refuse_lack_of_memory(error, "the fp64 reference")
-            self.notes = (f"no fp64 reference: {cause_of(error).text[:100]}",)
+            self.notes = (f"no fp64 reference: {shortened(cause_of(error).text, 100)}",)
             return {}
         return exact.tensors()
 
@@ -139,11 +178,11 @@ class References:
         gradients = {key: bound for key, bound in self.bounds.items() if bound.gradient}
         usual = {kind: self._usual_scale(kind) for kind in {key.kind for key in gradients}}
         for key, bound in gradients.items():
-            weight = key._replace(name=key.name.removesuffix("bias") + "weight")
+            weight = key._replace(path=key.path.removesuffix("bias") + "weight")
             if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * usual[key.kind]):
                 # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
                 bound.slack = bound.floor * usual[key.kind] + 30 * bound.noise.peak
-            elif key.name.endswith(".bias") and weight in gradients:
+            elif key.path.endswith(".bias") and weight in gradients:
                 bound.slack = bound.floor * gradients[weight].scale.rms  # it sums the same terms
 
     def _usual_scale(self, kind: str) -> float:
@@ -154,11 +193,14 @@ class References:
         with failing_as(Status.EAGER_2ND_RUN_FAIL, Status.EAGER_2ND_RUN_OOM):
             again = self._trial.observe()
         usual = self._usual_scale("gradient")
-        for key, (second, first) in pair_up(again, self._eager, self._trial).items():
+        for key, (second, first) in pair_up(again, self._eager).items():
             if same_bits(second, first):
                 continue
             # Atomic additions reorder from run to run; anything beyond that is the model's doing.
-            bound = None if difference_in_kind(key, second, first) else self.bounds.get(key)
+            unlike = difference_in_kind(key, second, first) or wrongly_not_finite(
+                key, second, first
+            )
+            bound = None if unlike else self.bounds.get(key)
             if bound is None or Size.of(finite(second) - finite(first)).rms > (
                 30 * bound.floor * max(bound.scale.rms, usual if bound.gradient else 0.0)
             ):
@@ -170,7 +212,7 @@ class References:
 
     def _learn(self, key: Key, tensor: Tensor) -> Size | None:
         """Gives the change of a forward value that is too large to take for rounding as it is."""
-        if key in self.alternatives and tensor.shape == self.alternatives[key][0].shape:
+        if key in self.alternatives and shape_of(tensor) == shape_of(self.alternatives[key][0]):
             self.alternatives[key].append(tensor)
         if not self._fits(key, tensor):
             return None

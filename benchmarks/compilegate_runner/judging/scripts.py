@@ -3,86 +3,80 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils import _pytree as pytree
 
-from .. import devices
-from ..models.subject import Inputs, Subject
-from ..protocol import Model, Settings
-from ..tensors import dense, leaves
+from ..models.subject import Inputs
+from ..nests import leaves
+from ..tensors import Change, dense, is_real
+from .eager import Call
 from .observation import Key, Observation
-from .trial import Call, Change, Trial, backward_of, call_eagerly, module_state
+from .trial import Trial
 from .variations import to_fp64
 
 
 class ScriptTrial(Trial):
     """Only the model's ``forward`` is compiled, so the script's own graph breaks cost nothing."""
 
-    def __init__(self, subject: Subject, model: Model, settings: Settings) -> None:
-        super().__init__(subject, model, settings)
-        self.batches, self.dynamic_dims, self.differentiates = [], {}, False
+    def __init__(self, example: Trial) -> None:
+        """The script gets the model in the mode that its author left it in."""
+        subject = replace(example.subject, training=example.subject.training or None, dropout=None)
+        super().__init__(subject, example.model, example.settings)
+        self.batches, self.dynamic_dims, self.needs_gradients = [], {}, False
 
-    def observe(
-        self,
-        call: Call = call_eagerly,
-        module: nn.Module | None = None,
-        *,
-        change: Change = torch.clone,
-        autocast: bool = True,
-        watch: Collection[Key] | None = None,
-    ) -> Observation:
+    def _run(
+        self, call: Call, seen: Observation, change: Change, autocast: bool
+    ) -> dict[Key, Tensor]:
         assert self.subject.script is not None
-        module = self.fresh_module(change) if module is None else module
-        seen, forward, calls = Observation(), module.forward, 0
-        narrowed = self.settings.dtype in ("bfloat16", "float16")
+        module, settings, calls = self.subject.module, self.settings, 0
+        forward = module.forward
+        narrowed = settings.dtype in ("bfloat16", "float16")
         dtype = torch.float64 if change is to_fp64 else self.precision if narrowed else None
 
         def cast(tensor: Tensor) -> Tensor:
-            return tensor.to(self.settings.device, dtype if tensor.is_floating_point() else None)
+            return tensor.to(settings.device, dtype if is_real(tensor) else None)
 
-        @functools.wraps(forward)  # libraries read its signature
-        def recorded(*args: Any, **kwargs: Any) -> Any:
+        # The model may be inside a compiled region of its own, which must see nothing of ours.
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def given(args: Any, kwargs: Any) -> Inputs:
+            if any(map(_needs_cast(settings.device, dtype), pytree.tree_leaves((args, kwargs)))):
+                args, kwargs = pytree.tree_map_only(Tensor, cast, (args, kwargs))
+            return Inputs(args, kwargs)
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def keep(output: Any) -> None:
             nonlocal calls
             calls += 1
-            if any(
-                map(_needs_cast(self.settings.device, dtype), pytree.tree_leaves((args, kwargs)))
-            ):
-                args, kwargs = pytree.tree_map_only(Tensor, cast, (args, kwargs))
-            with self.autocast(autocast):
-                output = call(forward, Inputs(args, kwargs))
             seen.keep_outputs(output, "output", calls)
+
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            with torch.compiler.disable(self.autocast)(autocast):
+                output = call(forward, given(args, kwargs))
+            keep(output)
             return output
 
-        optimizers = _Optimizers(module, seen)
-        module.forward = recorded
+        torch._dynamo.eval_frame.skip_code(recorded.__code__)
+        module.forward = functools.wraps(forward, updated=())(recorded)  # for its signature
+        optimizers = _Optimizers(self, seen)
+        noted = optimizers.noting(torch.autograd.backward)
         with (
-            devices.watching_random_numbers(self.settings.device) as drew,
-            register_optimizer_step_pre_hook(optimizers.before_step),
-            mock.patch.object(
-                torch.autograd, "backward", optimizers.noting(torch.autograd.backward)
-            ),
-            torch.enable_grad(),
-            backward_of(call),
+            register_optimizer_step_pre_hook(torch.compiler.disable(optimizers.before_step)),
+            mock.patch.object(torch.autograd, "backward", noted),
+            torch.inference_mode(settings.grad_mode == "inference_mode"),
+            torch.set_grad_enabled(not settings.grad_mode),
         ):
             result = self.subject.script(module)
+        module.forward = forward
         seen.keep_outputs(result, "the script's result", None)
         optimizers.finish()
-        state = module_state(module).items()
-        # Training makes weights as noisy as the gradients that moved them, and is judged so.
-        weights = {key: each for key, each in state if isinstance(each, nn.Parameter)}
-        seen.gradients.update(
-            {key._replace(kind="weight"): each.detach() for key, each in weights.items()}
-        )
-        seen.state = self.changed({key: each for key, each in state if key not in weights}, watch)
-        seen.drew_random_numbers = drew()
-        return seen
+        return {}
 
 
 def _needs_cast(device: str, dtype: torch.dtype | None) -> Any:
@@ -90,7 +84,7 @@ def _needs_cast(device: str, dtype: torch.dtype | None) -> Any:
         isinstance(value, Tensor)
         and (
             value.device.type != torch.device(device).type
-            or (value.is_floating_point() and dtype not in (None, value.dtype))
+            or (is_real(value) and dtype not in (None, value.dtype))
         )
     )
 
@@ -98,9 +92,9 @@ def _needs_cast(device: str, dtype: torch.dtype | None) -> Any:
 class _Optimizers:
     """Notes the gradients that each step is given: Adam's update would hide a wrong scale."""
 
-    def __init__(self, module: nn.Module, seen: Observation) -> None:
-        self._module, self._seen = module, seen
-        self._optimizers: list[torch.optim.Optimizer] = []
+    def __init__(self, trial: Trial, seen: Observation) -> None:
+        self._trial, self._seen = trial, seen
+        self._optimizers: dict[torch.optim.Optimizer, None] = {}
         self._steps = self._passes = 0
 
     def noting(self, backward: Callable[..., None]) -> Callable[..., None]:
@@ -109,34 +103,41 @@ class _Optimizers:
         def noted(*args: Any, **kwargs: Any) -> None:
             backward(*args, **kwargs)
             self._passes += 1
-            made = (each.grad for each in self._module.parameters() if each.grad is not None)
-            norm = math.hypot(*(float(dense(each).double().norm()) for each in made))
-            key = Key("norm", f"after backward pass {self._passes}, the norm of all gradients")
-            self._seen.gradients[key] = torch.tensor(norm, dtype=torch.float64)
+            made = [weight.grad for weight in self._weights().values() if weight.grad is not None]
+            norms = [dense(gradient).double().norm() for gradient in made]
+            norms = [norm.to(norms[0].device) for norm in norms] or [torch.zeros(())]
+            when = f"after backward pass {self._passes}"
+            key = Key("norm", "the norm of all gradients", when=when)
+            self._seen.gradients[key] = torch.stack(norms).double().norm().cpu()
 
         unseen: Callable[..., None] = torch.compiler.disable(noted)  # a forward may call it
         return unseen
 
     def before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._steps += 1
-        self._optimizers += [] if optimizer in self._optimizers else [optimizer]
-        self._keep_gradients(f"before optimizer step {self._steps}, ")
+        self._optimizers[optimizer] = None
+        self._keep_gradients(f"before optimizer step {self._steps}")
 
     def finish(self) -> None:
-        self._keep_gradients("at the end, ")
-        names = {id(each): name for name, each in self._module.named_parameters()}
+        self._keep_gradients("at the end")
+        names = {id(weight): key.path for key, weight in self._weights().items()}
         for number, optimizer in enumerate(self._optimizers, start=1):
-            owned = [each for group in optimizer.param_groups for each in group["params"]]
-            for index, parameter in enumerate(owned):
-                owner = names.get(id(parameter), f"parameter {index}")
-                for entry, state in optimizer.state.get(parameter, {}).items():
+            owned = [weight for group in optimizer.param_groups for weight in group["params"]]
+            for index, weight in enumerate(owned):
+                owner = names.get(id(weight), f"parameter {index}")
+                for entry, state in optimizer.state.get(weight, {}).items():
                     for path, value in leaves(state, entry):
-                        key = Key(f"optimizer's {entry}", f"optimizer {number}'s {path} of {owner}")
-                        self._seen.gradients[key] = value
+                        key = Key(
+                            f"optimizer's {entry}", owner, None, f"optimizer {number}'s {path} of"
+                        )
+                        kept = value.detach() if isinstance(value, Tensor) else value
+                        self._seen.gradients[key] = kept
+
+    def _weights(self) -> dict[Key, Tensor]:
+        named = self._trial.tensors().items()
+        return {key: tensor for key, tensor in named if tensor.is_leaf and tensor.requires_grad}
 
     def _keep_gradients(self, when: str) -> None:
-        for name, parameter in self._module.named_parameters():
-            gradient = (
-                None if parameter.grad is None else parameter.grad.detach().to_dense().clone()
-            )
-            self._seen.gradients[Key("gradient", f"{when}gradient of {name}")] = gradient
+        for key, weight in self._weights().items():
+            gradient = None if weight.grad is None else dense(weight.grad).clone()
+            self._seen.gradients[key._replace(kind="gradient", when=when)] = gradient

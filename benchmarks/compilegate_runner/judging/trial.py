@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -14,74 +14,79 @@ from torch import Tensor, nn
 
 from .. import devices
 from ..models.subject import Inputs, Subject, member_of
+from ..models.weights import switch_dropout
+from ..nests import leaves, map_tensors, tensors_in
 from ..protocol import OWN_DTYPES, SEED, Model, Settings
-from ..tensors import leaves, map_tensors, same_bits, through_storage, unbacked_zeros
-from .batches import dims_to_mark, one_sample_more, other_values
+from ..state.lending import Loan, State, is_wrapper
+from ..state.reach import OPTIMIZER
+from ..tensors import Change, dense, flattened, same_bits, through_storage
+from .batches import Way, dims_to_mark, one_sample_more, other_values
+from .eager import Call, Eager
 from .layouts import layouts_of
 from .observation import Key, Observation
 
-Call = Callable[[Any, Inputs], Any]
-Change = Callable[[Tensor], Tensor]
-
-
-def call_eagerly(module: nn.Module, inputs: Inputs) -> Any:
-    return module(*inputs.args, **inputs.kwargs)
-
-
-def backward_of(call: Call) -> AbstractContextManager[object]:
-    """A compiled call may want the backward passes that follow it to be compiled too."""
-    context: AbstractContextManager[object] = getattr(call, "compiling_backward", nullcontext)()
-    return context
+Watch = Collection[Key] | None
 
 
 class Trial:
-    """One model and the batches that every run of it is given. The subject is never run itself."""
+    """One model and the batches that every run of it is given. No run leaves a trace on it."""
 
     def __init__(self, subject: Subject, model: Model, settings: Settings) -> None:
         self.subject = subject
         self.model = model
         self.settings = settings
+        self.state = State.of(subject)
         marks = settings.dynamic in ("batch", "all") and subject.inputs.tensors()
         self.dynamic_dims = dims_to_mark(subject, model) if marks else {}
         self.batches: list[Inputs] = []
-        for example in subject.examples:
-            other = replace(other_values(example), made="other values")
-            self.batches += [(example, other)[step % 2] for step in range(settings.iterations)]
-        if self.dynamic_dims:
-            larger = one_sample_more(subject.inputs, self.dynamic_dims)
-            self.batches.append(replace(larger, made="larger"))
-        self.running = subject.inputs
-        self.differentiates = settings.training
+        self.vary(other_values)
+        self.running, self.step = subject.inputs, 0  # the batch of the latest call
+        self.needs_gradients = settings.training  # without which the check is blind
+        self.steps_itself = False  # its calls run their own backward pass, and allow no other
         self.notes_layouts = False
-        self.roundings = 1.0  # how far the nudged references move each value
+        self.has_dropout = False
+        self.cast: Change | None = None  # of the weights and inputs, in every run
+        self.roundings = 1.0  # in 16 bits, how much rounding there is, beside a whole model's
+
+    def vary(self, way: Way | None) -> None:
+        """Every second step gets the values that ``way`` makes, or else the example's own."""
+        self.batches = []
+        for example in self.subject.examples:
+            pair = (example, replace(way(example), made="other values") if way else example)
+            self.batches += [pair[step % 2] for step in range(self.settings.iterations)]
+        if self.dynamic_dims:
+            larger = one_sample_more(self.subject.inputs, self.dynamic_dims)
+            self.batches.append(replace(larger, made="larger"))
 
     def of(self, batches: Iterable[Inputs], subject: Subject | None = None) -> Trial:
-        """The same, with other batches."""
+        """The same, with other batches. ``subject`` must have the same module."""
         trial = copy.copy(self)
         trial.batches, trial.subject = list(batches), subject or self.subject
         return trial
 
-    def keep_first_values(self) -> None:
-        for index, batch in enumerate(self.batches):
-            if batch.made == "other values":
-                self.batches[index] = self.batches[index - 1]
+    def cast_to(self, cast: Change, **settings: Any) -> Trial:
+        trial = self.of(self.batches)
+        trial.cast, trial.settings = cast, replace(self.settings, **settings)
+        return trial
 
     @property
     def precision(self) -> torch.dtype:
-        """The narrowest type that the arithmetic uses; of a model's own types, the widest."""
+        """The narrowest type that the arithmetic is known to use."""
         if self.settings.dtype == OWN_DTYPES:
             types = self.subject.float_types() or {torch.float32}
-            return min(types, key=lambda dtype: torch.finfo(dtype).eps)
+            return max(types, key=lambda dtype: torch.finfo(dtype).eps)
         if self.settings.dtype != "amp":
             dtype: torch.dtype = getattr(torch, self.settings.dtype)
             return dtype
-        one = torch.ones(1, 1, device=self.settings.device)
+        one = torch.ones(1, 1, device=self.settings.device, dtype=torch.float32)
         with self.context():
             return (one @ one).dtype
 
     def context(self, autocast: bool = True) -> AbstractContextManager[object]:
         """The gradient mode and autocast of a forward pass."""
         stack = ExitStack()
+        if self.settings.grad_mode == "inference_mode":
+            stack.enter_context(torch.inference_mode())
         stack.enter_context(torch.set_grad_enabled(self.settings.training or self.model.needs_grad))
         stack.enter_context(self.autocast(autocast))
         return stack
@@ -92,34 +97,20 @@ class Trial:
         dtype = getattr(torch, self.settings.amp_dtype) if self.settings.amp_dtype else None
         return torch.autocast(torch.device(self.settings.device).type, dtype)
 
-    def fresh_module(self, change: Change = torch.clone) -> nn.Module:
-        module = self.subject.module
-        memo: dict[int, Any] = {
-            id(parameter): nn.Parameter(change(parameter.detach()), parameter.requires_grad)
-            for parameter in module.parameters()
-            if type(parameter) is nn.Parameter
-        }
-        for parameter in (each for each in module.parameters() if id(each) in memo):
-            vars(memo[id(parameter)]).update(vars(parameter))  # libraries hang their marks there
-        memo.update({id(buffer): change(buffer.detach()) for buffer in module.buffers()})
-        for tensor in _attributes(module).values():
-            if id(tensor) not in memo and (zeros := unbacked_zeros(tensor)) is not None:
-                memo[id(tensor)] = zeros
-        return copy.deepcopy(module, memo)
+    @contextmanager
+    def lent(self, change: Change = torch.clone, *, watching: bool = False) -> Iterator[Loan]:
+        """The model in its mode, and with copies of its tensors, until the block ends."""
+        with self.state.lent(self._after_cast(change), watching=watching) as loan:
+            self._set_mode()
+            yield loan
 
-    @torch.no_grad()
-    def restore(self, module: nn.Module) -> None:
-        """Undo a run's changes to a copy in place, so that compiled code still accepts it."""
-        initial = self.initial_state()
-        for name, tensor in module_state(module).items():
-            if name in initial and tensor.shape == initial[name].shape:
-                tensor.copy_(initial[name])
-            elif name in initial:
-                tensor.data = initial[name].clone()
-        module.zero_grad(set_to_none=True)
+    def tensors(self) -> dict[Key, Tensor]:
+        """All that the model can reach."""
+        named = self.state.tensors().items()
+        return {Key("state", path, holder=holder): tensor for (holder, path), tensor in named}
 
     def fresh_inputs(self, batch: Inputs, change: Change = torch.clone) -> Inputs:
-        inputs: Inputs = map_tensors(batch, through_storage(change))
+        inputs: Inputs = map_tensors(batch, through_storage(self._after_cast(change)))
         tensors = inputs.tensors()
         for name, dim in self.dynamic_dims.items():
             if name in tensors and dim < tensors[name].dim():  # another case may lack it
@@ -128,42 +119,28 @@ class Trial:
 
     def observe(
         self,
-        call: Call = call_eagerly,
-        module: nn.Module | None = None,
+        call: Call | None = None,
         *,
         change: Change = torch.clone,
         autocast: bool = True,
-        watch: Collection[Key] | None = None,
+        watch: Watch = None,
     ) -> Observation:
-        """Run every batch. ``watch`` names the state to keep; by default, all that changed.
-
-        That state is not copied: it changes again if ``module`` is run again.
-        """
-        module = self.fresh_module(change) if module is None else module
-        seen, state = Observation(), {}
-        with devices.watching_random_numbers(self.settings.device) as drew, backward_of(call):
-            for step, batch in enumerate(self.batches, start=1):
-                self.running = batch
-                inputs = self.fresh_inputs(batch, change)
-                self._step(call, module, inputs, seen, step, autocast)
-                state.update(_named("state", "input ", inputs.tensors(), step))
-        seen.state = self.changed({**state, **module_state(module)}, watch)
-        seen.drew_random_numbers = drew()
+        """Run every batch, by default in eager. ``watch`` names the only state to keep."""
+        call, seen = call or Eager(), Observation()
+        before = self.tensors()
+        with (
+            self.lent(change, watching=isinstance(call, Eager) and watch is None) as loan,
+            devices.watching_random_numbers(self.settings.device) as drew,
+        ):
+            with call.running():
+                made = self._run(call, seen, change, autocast)
+            seen.drew_random_numbers = drew()
+            state = self.tensors()
+            met = {key: tensor for key, tensor in state.items() if id(tensor) in loan.originals}
+            for key, tensor in {**met, **before}.items():
+                seen.initial[key] = loan.originals.get(id(tensor), tensor)
+            self._keep_state(seen, {**made, **state}, loan, watch)
         return seen
-
-    def changed(
-        self, state: Mapping[Key, Tensor], watch: Collection[Key] | None
-    ) -> dict[Key, Tensor]:
-        if watch is None:
-            initial = self.initial_state()
-            watch = [key for key in state if not same_bits(state[key], initial.get(key))]
-        return {key: state[key].detach() for key in watch if key in state}
-
-    def initial_state(self) -> dict[Key, Tensor]:
-        state = module_state(self.subject.module)
-        for step, batch in enumerate(self.batches, start=1):
-            state.update(_named("state", "input ", batch.tensors(), step))
-        return state
 
     def loss(self, output: Any) -> Tensor | None:
         """The user's loss, or a seeded random projection: unlike a mean, it reaches everything."""
@@ -176,98 +153,122 @@ class Trial:
         ]
         return torch.stack(terms).sum() if terms else None
 
+    def _after_cast(self, change: Change) -> Change:
+        cast = self.cast
+        return (lambda tensor: change(cast(tensor))) if cast else change
+
+    def _set_mode(self) -> None:
+        subject = self.subject
+        for module in self.state.modules():
+            if subject.training is not None:
+                module.train(subject.training)
+            self.has_dropout |= switch_dropout(module, subject.dropout, subject.usual_dropout)
+
+    def _run(
+        self, call: Call, seen: Observation, change: Change, autocast: bool
+    ) -> dict[Key, Tensor]:
+        """Gives the inputs as the calls left them."""
+        made = {}
+        for step, batch in enumerate(self.batches, start=1):
+            self.running, self.step = batch, step
+            inputs = self.fresh_inputs(batch, change)
+            self._step(call, inputs, seen, step, autocast)
+            made.update(_of_inputs(inputs, step))
+            seen.initial.update(_of_inputs(batch, step))
+        if self.settings.training:  # what the calls' own backward passes have left
+            _take_gradients({**self.tensors(), **made}, seen)
+        return made
+
     def _step(
-        self,
-        call: Call,
-        module: nn.Module,
-        inputs: Inputs,
-        seen: Observation,
-        step: int,
-        autocast: bool,
+        self, call: Call, inputs: Inputs, seen: Observation, step: int, autocast: bool
     ) -> None:
-        given = list(inputs.tensors().values())
-        versions = {id(each): each._version for each in given}
+        versions = {id(tensor): tensor._version for tensor in inputs.tensors().values()}
         with self.context(autocast):
-            output = call(member_of(module, inputs), inputs)
+            output = call(member_of(self.subject.module, inputs), inputs)
         parts = seen.keep_outputs(output, "output", step)
         for key, leaf in parts.items():
             if id(leaf) in versions and leaf._version == versions[id(leaf)]:
                 seen.passed_through.add(key)
         if self.notes_layouts:
-            others = {**_named("state", "input ", inputs.tensors()), **module_state(module)}
+            others = {**_of_inputs(inputs, None), **self.tensors()}
             seen.layouts.update(layouts_of(parts, others))
-        loss = self.loss(output) if self.settings.training else None
-        if loss is None:
+        loss = self.loss(output) if self.settings.training and not self.steps_itself else None
+        if loss is None or not loss.requires_grad:
             return
         seen.losses[Key("loss", "loss", step)] = loss.detach().clone()
-        owners = _gradient_owners(module, inputs, step)
+        owners = {**self.tensors(), **_of_inputs(inputs, step)}
         if self.model.origin == "user":
             seen.unowned_weights = len(_weights_behind(output) - set(map(id, owners.values())))
-            if seen.unowned_weights:  # they are not our copies, so they must be left alone
+            if seen.unowned_weights:  # they were not lent to us, so they must be left alone
                 return
         loss.backward()
-        for name, gradient in _take_gradients(owners):
-            # Summed over the steps: one copy is kept, and a fault in any step still shows.
-            if name in seen.gradients:
-                seen.gradients[name] += gradient
+        _take_gradients(owners, seen)
+
+    def _keep_state(
+        self, seen: Observation, state: Mapping[Key, Tensor], loan: Loan, watch: Watch
+    ) -> None:
+        if self.cast:
+            seen.initial = {key: self.cast(tensor) for key, tensor in seen.initial.items()}
+        for key, tensor in state.items():
+            if tensor.is_meta or (is_wrapper(tensor) and key.holder != "input"):
+                continue
+            trained = _trained(key, tensor)
+            if watch is None:
+                wanted = not same_bits(tensor, seen.initial.get(key))
             else:
-                seen.gradients[name] = gradient.clone()
+                wanted = (trained or key) in watch
+            if trained and key in seen.initial:
+                seen.initial[trained] = seen.initial[key]
+            if wanted:
+                # A CUDA graph writes over its outputs, and a compiled optimizer moves its counters.
+                own = key.holder == "input" or id(tensor) in loan.originals
+                kept = tensor.detach() if own else tensor.detach().clone()
+                kept = kept.cpu() if key.holder.startswith(OPTIMIZER) and not kept.dim() else kept
+                (seen.gradients if trained else seen.state)[trained or key] = kept
+
+
+def _trained(key: Key, tensor: Tensor) -> Key | None:
+    """Weights and each of an optimizer's entries are kinds of their own, with their own scales."""
+    if key.holder != "input" and tensor.is_leaf and tensor.requires_grad:
+        return key._replace(kind="weight")
+    return key._replace(kind=key.holder) if key.holder.startswith(OPTIMIZER) else None
+
+
+def _of_inputs(inputs: Inputs, step: int | None) -> dict[Key, Tensor]:
+    return {Key("state", path, step, "input"): tensor for path, tensor in inputs.tensors().items()}
 
 
 def _project(output: Tensor, index: int) -> Tensor:
-    values = (torch.view_as_real(output) if output.is_complex() else output).flatten()
-    values = values.to(torch.promote_types(values.dtype, torch.float32))
+    values = output if output.is_nested or output.layout is torch.strided else output.to_dense()
+    values = flattened(values)
+    values = torch.view_as_real(values.resolve_conj()).flatten() if values.is_complex() else values
+    values = values if values.dtype is torch.float64 else values.float()
     generator = torch.Generator(values.device).manual_seed(SEED + index)
-    direction = torch.randn(len(values), generator=generator, device=values.device)
+    direction = torch.randn(
+        len(values), generator=generator, device=values.device, dtype=torch.float32
+    )
     return (values.nan_to_num(0, 0, 0) * direction).sum() / math.sqrt(len(values))
-
-
-def _gradient_owners(module: nn.Module, inputs: Inputs, step: int) -> dict[Key, Tensor]:
-    return {
-        **_named(
-            "gradient", "gradient of ", {**dict(module.named_parameters()), **_attributes(module)}
-        ),
-        **_named("gradient", "gradient of input ", inputs.tensors(), step),
-    }
 
 
 def _weights_behind(output: Any) -> set[int]:
     """The ids of the parameters that a backward pass from this output would reach."""
-    waiting = [getattr(leaf, "grad_fn", None) for _, leaf in leaves(output, "")]
+    waiting = [tensor.grad_fn for tensor in tensors_in(output).values()]
     nodes = set()
     while waiting:
         if (node := waiting.pop()) is not None and node not in nodes:
             nodes.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     reached = (getattr(node, "variable", None) for node in nodes)
-    return {id(each) for each in reached if isinstance(each, nn.Parameter)}
+    return {id(weight) for weight in reached if isinstance(weight, nn.Parameter)}
 
 
-def _take_gradients(owners: Mapping[Key, Tensor]) -> Iterator[tuple[Key, Tensor]]:
-    for name, owner in owners.items():
+def _take_gradients(owners: Mapping[Key, Tensor], seen: Observation) -> None:
+    """Summed over the steps: one copy is kept, and a fault in any step still shows."""
+    for key, owner in owners.items():
         if owner.is_leaf and owner.grad is not None:
-            yield name, owner.grad.detach().to_dense()
+            name, gradient = key._replace(kind="gradient"), dense(owner.grad)
+            if name in seen.gradients:
+                seen.gradients[name] += gradient
+            else:
+                seen.gradients[name] = gradient.clone()
             owner.grad = None
-
-
-def _attributes(module: nn.Module) -> dict[str, Tensor]:
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, owner in module.named_modules()
-        for name, value in vars(owner).items()
-        if type(value) is Tensor
-    }
-
-
-def module_state(module: nn.Module) -> dict[Key, Tensor]:
-    return {
-        **_named("state", "attribute ", _attributes(module)),
-        **_named("state", "buffer ", dict(module.named_buffers())),
-        **_named("state", "parameter ", dict(module.named_parameters())),
-    }
-
-
-def _named(
-    kind: str, prefix: str, tensors: Mapping[str, Tensor], step: int | None = None
-) -> dict[Key, Tensor]:
-    return {Key(kind, prefix + name, step): tensor for name, tensor in tensors.items()}

@@ -9,26 +9,25 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import devices
+from ..nests import leaves
 from ..protocol import SEED
-from ..tensors import leaves
-from .trial import Change
+from ..tensors import Change, is_plain, is_real
 
 
 def to_fp64(tensor: Tensor) -> Tensor:
     if tensor.is_complex():
         return tensor.to(torch.complex128, copy=True)
-    return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
+    return tensor.to(torch.float64, copy=True) if is_real(tensor) else tensor.clone()
 
 
 def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
-    """Moves each value by a rounding error: the arithmetic's, or its own type's if coarser."""
+    """Moves each value by a rounding error of the arithmetic. A coarser type cannot move so."""
     generators: dict[torch.device, torch.Generator] = {}
 
     def nudge(tensor: Tensor) -> Tensor:
-        if not tensor.is_floating_point() or tensor.layout is not torch.strided:
+        device, epsilon = tensor.device, torch.finfo(precision).eps
+        if not (is_real(tensor) and is_plain(tensor)) or torch.finfo(tensor.dtype).eps > epsilon:
             return tensor.clone()
-        device = tensor.device
-        epsilon = max(torch.finfo(dtype).eps for dtype in (precision, tensor.dtype))
         step = roundings * (8 * epsilon if epsilon < 1e-6 else epsilon / 2)
         generator = generators.setdefault(device, torch.Generator(device).manual_seed(SEED + seed))
         factor = torch.randn(tensor.shape, generator=generator, device=device)
@@ -37,10 +36,6 @@ def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
         return torch.where(moved.isfinite(), moved, tensor)
 
     return nudge
-
-
-def only_in_fp64(change: Change) -> Change:
-    return lambda tensor: change(tensor) if tensor.dtype is torch.float64 else tensor.clone()
 
 
 class SameRandomNumbers(TorchDispatchMode):

@@ -11,9 +11,11 @@ from types import MappingProxyType
 import torch
 
 from .. import devices
+from ..nests import map_tensors
 from ..protocol import OWN_DTYPES, Job, Model, Settings, checkout_models
 from ..references import resolve
-from ..tensors import map_tensors, through_storage
+from ..state.lending import State
+from ..tensors import is_real, through_storage
 from . import libraries, samples, weights
 from .cases import subject_of
 from .functions import as_module
@@ -53,7 +55,9 @@ def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]
     if own and subject.float_types() - {torch.float32}:
         settings = replace(settings, dtype=OWN_DTYPES)
     subject = _cast(subject, settings.device, None if own else wide)
-    subject = set_mode(subject, settings, model)
+    subject = set_mode(subject, settings.training, model)
+    if settings.training:
+        subject = with_something_to_train(subject, model)
     if seeded and not settings.training:
         weights.calibrate(subject)
     if settings.dtype in ("bfloat16", "float16"):
@@ -104,7 +108,7 @@ def _from_user(model: Model) -> Subject:
 
 def _cast(subject: Subject, device: str, dtype: torch.dtype | None) -> Subject:
     def move(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
+        return tensor.to(device, dtype if is_real(tensor) else tensor.dtype)
 
     module = subject.module._apply(move)  # unlike Module.to, this leaves complex tensors whole
     inputs, *more = map_tensors(subject.examples, through_storage(move))
@@ -123,15 +127,21 @@ def _channels_last(subject: Subject) -> Subject:
     return replace(subject, module=module, inputs=inputs, more_inputs=tuple(more))
 
 
-def set_mode(subject: Subject, settings: Settings, model: Model) -> Subject:
-    subject.module.train(settings.training)
-    if not settings.training:
-        return subject
-    tensors = [tensor for example in subject.examples for tensor in example.tensors().values()]
-    marked = tensors if model.source in ("sample", "call") else []  # these say what needs one
-    if not any(each.requires_grad for each in (*subject.module.parameters(), *marked)):
-        for tensor in tensors:
-            tensor.requires_grad_(tensor.is_floating_point())
+def set_mode(subject: Subject, training: bool | None, model: Model) -> Subject:
     # The dropout of a transformers model was switched off in its config, before it was built.
     usual = 0.1 if model.source == "transformers" else 0.0
-    return replace(subject, dropout_rates=weights.disable_dropout(subject.module, usual))
+    return replace(subject, training=training, dropout=False, usual_dropout=usual)
+
+
+def with_something_to_train(subject: Subject, model: Model) -> Subject:
+    """If nothing requires a gradient, then every real input does."""
+    inputs, *more = examples = map_tensors(subject.examples, through_storage(torch.clone))
+    given = [tensor for example in examples for tensor in example.tensors().values()]
+    owners = list(State.of(subject).tensors().values())
+    if model.source in ("sample", "call"):  # these say what needs one
+        owners += given
+    if any(tensor.requires_grad for tensor in owners):
+        return subject
+    for tensor in given:
+        tensor.requires_grad_(is_real(tensor) or tensor.is_complex())
+    return replace(subject, inputs=inputs, more_inputs=tuple(more))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
 import torch
 
-from ..tensors import leaves
+from ..nests import leaves
+from ..tensors import is_real
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,14 @@ class Inputs:
             return cls(tuple(value), {})
         raise TypeError(f"inputs must be a tuple or a dict, not {type(value).__name__}")
 
-    def tensors(self) -> dict[str, torch.Tensor]:
-        """Every tensor, named by its position or keyword and its path within."""
+    def leaves(self) -> Iterator[tuple[str, Any]]:
+        """Each is named by its position or keyword and its path within."""
         arguments = {**{str(index): arg for index, arg in enumerate(self.args)}, **self.kwargs}
-        return {
-            name: leaf
-            for key, argument in arguments.items()
-            for name, leaf in leaves(argument, key)
-            if isinstance(leaf, torch.Tensor)
-        }
+        for key, argument in arguments.items():
+            yield from leaves(argument, key, actors=False)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {name: leaf for name, leaf in self.leaves() if isinstance(leaf, torch.Tensor)}
 
 
 class Cases(torch.nn.ModuleList):
@@ -47,7 +47,10 @@ class Cases(torch.nn.ModuleList):
 
 @dataclass(frozen=True)
 class Subject:
-    """``more_inputs`` are its other cases, and ``dropout_rates`` those that were set to zero."""
+    """``more_inputs`` are its other cases. Where ``training`` or ``dropout`` is None, that is kept.
+
+    ``usual_dropout`` is the rate for a dropout layer that has none, when dropout is turned on.
+    """
 
     module: torch.nn.Module
     inputs: Inputs
@@ -55,7 +58,9 @@ class Subject:
     loss: Callable[[Any], torch.Tensor] | None = None
     script: Callable[[Any], Any] | None = None
     more_inputs: tuple[Inputs, ...] = ()
-    dropout_rates: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    training: bool | None = None
+    dropout: bool | None = None
+    usual_dropout: float = 0.0
 
     @property
     def examples(self) -> tuple[Inputs, ...]:
@@ -80,7 +85,7 @@ class Subject:
         """Those of its weights and inputs."""
         inputs = (tensor for example in self.examples for tensor in example.tensors().values())
         tensors = [*self.module.parameters(), *inputs]
-        return {tensor.dtype for tensor in tensors if tensor.is_floating_point()}
+        return {tensor.dtype for tensor in tensors if is_real(tensor)}
 
 
 def member_of(module: torch.nn.Module, inputs: Inputs) -> torch.nn.Module:

@@ -69,7 +69,8 @@ def calibrate(subject: Subject) -> None:
     norms = [each for each in subject.module.modules() if isinstance(each, _BatchNorm)]
     if not norms:
         return
-    momenta = [norm.momentum for norm in norms]
+    momenta, training = [norm.momentum for norm in norms], subject.module.training
+    subject.module.eval()
     for norm in norms:
         norm.momentum, norm.training = 1.0, True
     subject.module(*subject.inputs.args, **subject.inputs.kwargs)
@@ -78,19 +79,19 @@ def calibrate(subject: Subject) -> None:
         if norm.running_var is not None:
             # A channel that happens to be flat on these inputs must not become an amplifier.
             norm.running_var += 0.1 * norm.running_var.mean()
+    subject.module.train(training)
 
 
-def disable_dropout(module: nn.Module, usual: float) -> dict[tuple[str, str], float]:
-    """Zero dropout rates, so that an fp64 run sees the same network as the others.
-
-    Gives each rate as it was. A dropout layer that was off already is given the ``usual`` one.
-    """
-    rates = {}
-    for path, each in module.named_modules():
-        if isinstance(each, nn.modules.dropout._DropoutNd):
-            rates[path, "p"], each.p = each.p or usual, 0.0
-        for name in _DROPOUT_ATTRIBUTES:
-            if isinstance(rate := vars(each).get(name), float):
-                rates[path, name] = rate
-                setattr(each, name, 0.0)
-    return {place: rate for place, rate in rates.items() if rate}
+def switch_dropout(module: nn.Module, on: bool | None, usual: float) -> bool:
+    """Is there any dropout to switch? With none, an fp64 run sees the same network as eager."""
+    found = False
+    for layer in module.modules():
+        names = [name for name in _DROPOUT_ATTRIBUTES if isinstance(vars(layer).get(name), float)]
+        rates = {name: getattr(layer, name) for name in names}
+        if isinstance(layer, nn.modules.dropout._DropoutNd):
+            rates["p"] = layer.p or usual
+        for name, rate in rates.items():
+            if rate and layer.training and on is not None:
+                setattr(layer, name, rate if on else 0.0)
+                found = True
+    return found

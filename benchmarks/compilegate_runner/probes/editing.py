@@ -8,30 +8,26 @@ import torch
 from torch import Tensor
 
 from ..models.subject import Inputs
-from ..tensors import is_plain, map_tensors
-
-_MOST_INPUTS = 8
-
-
-def own_tensors(example: Inputs) -> dict[str, Tensor]:
-    """Without the Python numbers and arrays, for which ``tensors`` makes a new one each time."""
-    again = example.tensors()
-    return {name: tensor for name, tensor in example.tensors().items() if tensor is again[name]}
+from ..nests import map_tensors
+from ..tensors import is_plain, is_real
 
 
 def editable(example: Inputs) -> dict[str, Tensor]:
-    """The first few distinct input tensors of an ordinary kind, by name."""
+    """The distinct input tensors of an ordinary kind, by name."""
     distinct: dict[int, tuple[str, Tensor]] = {}
-    for name, tensor in own_tensors(example).items():
-        if is_plain(tensor) and tensor.numel():
+    again = example.tensors()  # a Python number or an array becomes a new tensor each time
+    for name, tensor in example.tensors().items():
+        if tensor is again[name] and is_plain(tensor) and tensor.numel():
             distinct.setdefault(id(tensor), (name, tensor))
-    return dict(list(distinct.values())[:_MOST_INPUTS])
+    return dict(distinct.values())
 
 
 def replaced(example: Inputs, changes: Mapping[str, Tensor]) -> Inputs:
     tensors = example.tensors()
     new = {
-        id(tensors[name]): tensor.detach().requires_grad_(tensors[name].requires_grad)
+        id(tensors[name]): tensor.detach().requires_grad_(
+            tensors[name].requires_grad and (is_real(tensor) or tensor.is_complex())
+        )
         for name, tensor in changes.items()
     }
     edited: Inputs = map_tensors(example, lambda tensor: new.get(id(tensor), tensor))

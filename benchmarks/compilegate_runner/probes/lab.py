@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,12 +12,15 @@ import torch
 from .. import devices
 from ..compiling import Compiled, Compiler
 from ..failures import failing_as
+from ..judging.batches import seeded
+from ..judging.eager import Call, Eager
 from ..judging.judge import Judge
 from ..judging.layouts import wrong_layouts
-from ..judging.trial import Trial, call_eagerly
-from ..models.subject import Inputs, Subject, member_of
+from ..judging.observation import Observation
+from ..judging.trial import Trial
+from ..models.subject import Inputs, member_of
 from ..records import ModelFailure, Record, Status
-from ..tensors import map_tensors, through_storage
+from ..tensors import casting, dense
 
 REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
 _MANY_RECOMPILES = 128
@@ -26,35 +28,62 @@ _MANY_RECOMPILES = 128
 
 @dataclass(frozen=True)
 class Variant:
-    """Calls to make. They follow the example's, unless they must be the ``first`` to compile."""
+    """Calls to make. They follow the example's, unless they must be the ``first`` to compile.
+
+    ``trial`` is the model to make them on, if that is not quite the example's.
+    """
 
     name: str
     batches: tuple[Inputs, ...]
     first: bool = False
-    subject: Subject | None = None
+    trial: Trial | None = None
 
 
+Variants = Generator[Variant, None, None]
+
+
+@dataclass(frozen=True)
 class Probe:
-    """``check`` gives None for a variant that is dropped, since eager has no clear answer to it."""
+    """A ``thorough`` probe was asked for by name, and also checks what the default leaves out."""
 
-    name: str
+    thorough: bool
     needs_recompiling = False  # and so does not apply to an exported model
-    compares_layouts = False
 
-    def variants(self, lab: Lab) -> Iterable[Variant]:
+    def variants(self, lab: Lab) -> Variants:
         raise NotImplementedError
 
     def check(self, lab: Lab, variant: Variant) -> Record | None:
-        with many_recompiles():
-            return lab.compare(variant, layouts=self.compares_layouts)
+        """None for a variant that is dropped, since eager has no answer to it."""
+        return lab.compare(variant, self)
+
+    def wrong_metadata(self, seen: Observation, eager: Observation) -> Record | None:
+        return None
+
+    def stand_in(self, variant: Variant) -> Variant | None:
+        """The same variant with other values, if its values are not what it is about."""
+        return replace(variant, batches=tuple(map(seeded, variant.batches)))
+
+
+def metadata_failure(seen: Observation, eager: Observation, *, strides: bool) -> Record | None:
+    if not (causes := wrong_layouts(seen, eager, strides=strides)):
+        return None
+    aliased = causes[0].kind == "aliasing"
+    return Record("", Status.FAIL_ALIASING if aliased else Status.FAIL_METADATA, causes)
 
 
 def many_recompiles() -> AbstractContextManager[object]:
     """Variants are recompiled far more often than a model in use would be."""
     config = torch._dynamo.config
     name = "recompile_limit" if hasattr(config, "recompile_limit") else "cache_size_limit"
-    patch: AbstractContextManager[object] = config.patch({name: _MANY_RECOMPILES})
+    limits = {name: _MANY_RECOMPILES, f"accumulated_{name}": 8 * _MANY_RECOMPILES}
+    patch: AbstractContextManager[object] = config.patch(limits)
     return patch
+
+
+def widened(trial: Trial) -> Trial:
+    """The same in more bits, where rounding hides less."""
+    wide = "float32" if torch.finfo(trial.precision).eps > 1e-6 else "float64"
+    return trial.cast_to(casting(getattr(torch, wide)), dtype=wide)
 
 
 class Lab:
@@ -70,15 +99,16 @@ class Lab:
         self.trial, self.example = trial, trial.subject.inputs
         self.compiler, self.announce = compiler, announce
         self._compiled = compiled
-        self._frames = compiled.frames() if compiled else -1
+        self._frames = compiled.evidence.frames() if compiled else -1
 
-    def next_probe(self, *, alone: bool) -> None:
-        """Unless it is ``alone``, another example's lab has had the compiler in between."""
-        if self._compiled and (not alone or self._compiled.frames() != self._frames):
-            self._compiled = None
+    @property
+    def calls(self) -> int:
+        """How often the example's graphs have run. It is 0 once there are other graphs too."""
+        as_it_was = self._compiled and self._compiled.evidence.frames() == self._frames
+        return self._compiled.calls if self._compiled and as_it_was else 0
 
     def forget(self) -> None:
-        """For a probe that is about to use the compiler for something else."""
+        """The next variant gets a new compile of the example."""
         self._compiled = None
 
     def compiled(self, variant: Variant) -> Compiled:
@@ -88,7 +118,7 @@ class Lab:
         elif self._compiled is None:
             self._compiled = self.compiler(self.trial)
             self.trial.of([self.example]).observe(self._compiled)
-            self._frames = self._compiled.frames()
+            self._frames = self._compiled.evidence.frames()
         return self._compiled
 
     def accepts(self, batch: Inputs) -> bool:
@@ -98,57 +128,68 @@ class Lab:
         """Eager's. The CPU is asked if it can be: a GPU's refusal ends its whole process."""
         return _refusal(self._on_the_cpu or self.trial, batch)
 
-    def compare(self, variant: Variant, *, layouts: bool = False) -> Record | None:
+    def compare(self, variant: Variant, probe: Probe, *, lenient: bool = True) -> Record | None:
+        """Unless it is ``lenient`` about recompiles, dynamo's own limit holds."""
+        trial = (variant.trial or self.trial).of(variant.batches)
+        with many_recompiles() if lenient else torch._dynamo.config.patch({}):
+            record = self._compare(trial, variant, probe)
+            if record is None or record.status is not Status.NO_SIGNAL:
+                return record
+            # Rounding decides the answer here, which it may not in more bits or on other values.
+            others = [(widened(trial), variant)] if trial.precision is not torch.float64 else []
+            if stand_in := probe.stand_in(variant):
+                others.append((trial.of(stand_in.batches), stand_in))
+            for other in others:
+                found = self._compare(*other, probe)
+                if found and found.status in (Status.PASS, Status.FAIL_ACCURACY):
+                    return found
+        return record
+
+    def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
         if self._on_the_cpu and not all(map(self.accepts, variant.batches[:2])):
             return None
-        trial = self.trial.of(variant.batches, variant.subject)
-        trial.notes_layouts = layouts
+        trial.notes_layouts = True
         try:
             judge = Judge(trial)
             with failing_as(Status.FAIL_TO_RUN):
-                seen = trial.observe(self.compiled(variant))
+                seen = trial.observe(compiled := self.compiled(variant))
+            described = compiled.described()
             with failing_as(Status.INFRA_ERROR):
                 record = judge.compare(seen)
         except ModelFailure as failure:
             return None if failure.status in REFUSALS else failure.record(variant.name)
-        if record.status is Status.PASS and (causes := wrong_layouts(seen, judge.eager)):
-            aliased = causes[0].kind == "aliasing"
-            status = Status.FAIL_ALIASING if aliased else Status.FAIL_METADATA
-            return replace(record, status=status, causes=causes)
-        return None if record.status is Status.NO_SIGNAL else record
+        if record.causes and not probe.thorough and _is_not_meant_for(record, judge.eager):
+            return None
+        if record.causes:
+            return record
+        hidden = described.status is Status.FELL_BACK or compiled.evidence.suppressed
+        return described if hidden else probe.wrong_metadata(seen, judge.eager) or record
 
     @cached_property
     def _on_the_cpu(self) -> Trial | None:
         if self.trial.settings.device == "cpu":
             return None
-        subject = replace(self.trial.subject, module=copy.deepcopy(self.trial.subject.module).cpu())
-        settings = replace(self.trial.settings, device="cpu", mode="inference", dynamic="")
-        if settings.dtype in ("amp", "float16", "bfloat16"):  # which many CPUs are slow at
-            subject.module.float()
-            settings = replace(settings, dtype="float32")
-        trial = Trial(
-            replace(subject, inputs=_to_cpu(self.example, settings.dtype)),
-            self.trial.model,
-            settings,
-        )
+        slow = torch.finfo(self.trial.precision).eps > 1e-6  # as many CPUs are at 16 bits
+        cast = casting(torch.float32 if slow else None, "cpu")
+        trial = self.trial.cast_to(cast, device="cpu", mode="inference", dtype="float32")
         return trial if _refusal(trial, self.example) is None else None
 
 
-def _to_cpu(batch: Inputs, dtype: str) -> Inputs:
-    def move(tensor: torch.Tensor) -> torch.Tensor:
-        widen = dtype == "float32" and tensor.is_floating_point()
-        return tensor.to("cpu", torch.float32 if widen else tensor.dtype)
-
-    moved: Inputs = map_tensors(batch, through_storage(move))
-    return moved
+def _is_not_meant_for(record: Record, eager: Observation) -> bool:
+    """An input that eager itself answers with NaN, where only the NaN differ."""
+    lost = {
+        (k.name, k.step) for k, tensor in eager.tensors().items() if dense(tensor).isnan().any()
+    }
+    return all(c.kind == "not finite" and (c.tensor, c.step) in lost for c in record.causes)
 
 
 def _refusal(trial: Trial, batch: Inputs) -> Exception | None:
-    if trial.settings.device == "cpu":
-        batch = _to_cpu(batch, trial.settings.dtype)
+    call: Call = Eager()
     try:
-        with trial.context():
-            call_eagerly(member_of(trial.fresh_module(), batch), trial.fresh_inputs(batch))
+        with trial.lent(watching=True), call.running():
+            inputs = trial.fresh_inputs(batch)
+            with trial.context():
+                call(member_of(trial.subject.module, batch), inputs)
         devices.synchronize(trial.settings.device)
     except Exception as error:
         return error

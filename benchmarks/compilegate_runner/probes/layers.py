@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,13 +14,14 @@ from torch import Tensor, nn
 
 from ..compiling import EXPORTERS, Compiled
 from ..failures import failing_as
+from ..judging.eager import Call, Eager
 from ..judging.judge import Judge
-from ..judging.observation import Observation
-from ..judging.trial import Trial, call_eagerly
+from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject, member_of
+from ..nests import map_tensors
 from ..records import Cause, ModelFailure, Record, Status
-from ..tensors import map_tensors, through_storage
-from .lab import REFUSALS, Lab, Probe, Variant, many_recompiles
+from ..tensors import through_storage
+from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles, widened
 from .taps import Taps, layers_of
 
 _MOST_FRAMES = 100  # well within the recompile limit, past which eager would run
@@ -42,32 +44,39 @@ class _Block(Variant):
 class Layers(Probe):
     """Each block is compiled whole. Its references restart at every layer, from its own values."""
 
-    name = "layers"
-
-    def variants(self, lab: Lab) -> Iterator[Variant]:
-        shared = _Shared()
-        for path, block, inputs in _calls_of_blocks(lab.trial, lab.example):
-            subject = Subject(block, inputs, lab.trial.subject.batch_size)
-            yield _Block(f"block {path or '(the model)'}", (inputs,), True, subject, path, shared)
+    def variants(self, lab: Lab) -> Variants:
+        whole, shared = lab.trial, _Shared()
+        if not self.thorough and torch.finfo(whole.precision).eps < 1e-6:
+            return  # in 32 bits, the check of the whole model sees as much
+        calls = _calls_of_blocks(whole, lab.example)
+        with whole.lent():
+            for path, block, inputs in calls:
+                trial = _trial(whole, shared.taps.open(block), inputs)
+                yield _Block(f"block {path or '(the model)'}", (inputs,), True, trial, path, shared)
 
     def check(self, lab: Lab, variant: Variant) -> Record | None:
-        assert isinstance(variant, _Block) and variant.subject is not None
-        trial = _trial(lab.trial, variant.subject, variant.shared.taps)
-        if not _runs_eagerly(trial):
-            return None
-        # A CUDA graph would be recorded anew for each block's weights, and never replayed.
-        with many_recompiles(), torch._inductor.config.patch({"triton.cudagraphs": False}):
-            try:
-                with failing_as(Status.FAIL_TO_RUN):
-                    seen, tapped = _observed(trial, _compiled(lab, variant, trial))
-                restarted = replace(trial.batches[0], args=(tapped, *trial.batches[0].args[1:]))
-                with failing_as(Status.INFRA_ERROR):
-                    record = Judge(trial.of([restarted])).compare(seen)
-            except ModelFailure as failure:
-                return None if failure.status in REFUSALS else failure.record(variant.name)
-        if record.status is Status.NO_SIGNAL:
-            return None
-        return replace(record, causes=tuple(_named(record, tapped, trial, variant.path)))
+        assert isinstance(variant, _Block) and variant.trial is not None
+        record = _check(lab, variant, variant.trial)
+        if record and record.status is Status.NO_SIGNAL:
+            wider = _check(lab, variant, widened(variant.trial))
+            return wider if wider and wider.status is not Status.FAIL_TO_RUN else record
+        return record
+
+
+def _check(lab: Lab, block: _Block, trial: Trial) -> Record | None:
+    if not _runs_eagerly(trial):
+        return None
+    # A CUDA graph would be recorded anew for each block's weights, and never replayed.
+    with many_recompiles(), torch._inductor.config.patch({"triton.cudagraphs": False}):
+        try:
+            with failing_as(Status.FAIL_TO_RUN):
+                seen = trial.observe(tapped := _Tapped(_compiled(lab, block, trial)))
+            restarted = replace(trial.batches[0], args=(tapped.values, *trial.batches[0].args[1:]))
+            with failing_as(Status.INFRA_ERROR):
+                record = Judge(trial.of([restarted])).compare(seen)
+        except ModelFailure as failure:
+            return None if failure.status in REFUSALS else failure.record(block.name)
+    return replace(record, causes=tuple(_named(record, tapped.values, trial, block.path)))
 
 
 def blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -91,32 +100,28 @@ def _repeats_blocks(module: nn.Module) -> bool:
 
 def _calls_of_blocks(trial: Trial, example: Inputs) -> list[tuple[str, nn.Module, Inputs]]:
     """Each block that eager calls, with the inputs of its first call."""
-    copied, calls = member_of(trial.fresh_module(), example), dict[str, Inputs]()
+    module, calls = member_of(trial.subject.module, example), dict[str, Inputs]()
 
-    def keep(path: str, args: Any, kwargs: Any) -> None:
+    def keep(path: str, _: nn.Module, args: Any, kwargs: Any) -> None:
         if path not in calls:
             flat = map_tensors((args, kwargs), through_storage(torch.clone))
             calls[path] = Inputs(*flat)
 
-    for path, block in blocks_of(copied):
-        block.register_forward_pre_hook(
-            lambda _, args, kwargs, path=path: keep(path, args, kwargs), with_kwargs=True
-        )
-    with trial.context():
-        call_eagerly(copied, trial.fresh_inputs(example))
-    own = member_of(trial.subject.module, example)
-    return [(path, own.get_submodule(path), inputs) for path, inputs in calls.items()]
+    with trial.lent(), ExitStack() as hooks, (eager := Eager()).running():
+        for path, block in blocks_of(module):
+            if not isinstance(block, torch.jit.ScriptModule):  # which dynamo does not compile
+                hook = block.register_forward_pre_hook(partial(keep, path), with_kwargs=True)
+                hooks.enter_context(hook)
+        inputs = trial.fresh_inputs(example)
+        with trial.context():
+            eager(module, inputs)
+    return [(path, module.get_submodule(path), inputs) for path, inputs in calls.items()]
 
 
-def _trial(whole: Trial, block: Subject, taps: Taps) -> Trial:
-    inputs = replace(block.inputs, args=({}, *block.inputs.args))
-    subject = replace(block, module=taps.open(copy.deepcopy(block.module)), inputs=inputs)
-    epsilon = torch.finfo(whole.precision).eps
-    # The usual floor allows for a whole model's reordering. One layer rounds only once.
-    floor = whole.model.tolerance or (epsilon / 2 if epsilon > 1e-6 else None)
-    settings = replace(whole.settings, dynamic="", iterations=1)
-    trial = Trial(subject, replace(whole.model, tolerance=floor), settings)
-    trial.roundings = 0.5 if epsilon > 1e-6 else 1.0
+def _trial(whole: Trial, opened: nn.Module, inputs: Inputs) -> Trial:
+    subject = Subject(opened, replace(inputs, args=({}, *inputs.args)), whole.subject.batch_size)
+    trial = Trial(subject, whole.model, replace(whole.settings, dynamic="", iterations=1))
+    trial.roundings = 0.5
     return trial
 
 
@@ -131,22 +136,27 @@ def _runs_eagerly(trial: Trial) -> bool:
 def _compiled(lab: Lab, block: _Block, trial: Trial) -> Compiled:
     shared, exports = block.shared, trial.settings.backend in EXPORTERS
     lab.announce(block.name)
-    if shared.compiled is None or exports or shared.compiled.frames() > _MOST_FRAMES:
+    if shared.compiled is None or exports or shared.compiled.evidence.frames() > _MOST_FRAMES:
         lab.forget()
         static = replace(trial.settings, dynamic="never", cudagraphs=False)
         shared.compiled = lab.compiler(Trial(trial.subject, trial.model, static))
     return shared.compiled
 
 
-def _observed(trial: Trial, compiled: Compiled) -> tuple[Observation, dict[str, Tensor]]:
-    tapped: dict[str, Tensor] = {}
+class _Tapped(Call):
+    """Keeps what each layer was given and gave in the compiled run."""
 
-    def call(module: nn.Module, inputs: Inputs) -> Any:
-        output = compiled(module, inputs)
-        tapped.update({name: value.detach().clone() for name, value in output[0].items()})
+    def __init__(self, compiled: Compiled) -> None:
+        self._compiled = compiled
+        self.values: dict[str, Tensor] = {}
+
+    def running(self) -> AbstractContextManager[object]:
+        return self._compiled.running()
+
+    def __call__(self, module: Any, inputs: Inputs) -> Any:
+        output = self._compiled(module, inputs)
+        self.values.update({name: value.detach().clone() for name, value in output[0].items()})
         return output
-
-    return trial.observe(call), tapped
 
 
 def _named(record: Record, tapped: dict[str, Tensor], trial: Trial, block: str) -> Iterator[Cause]:
@@ -158,12 +168,12 @@ def _named(record: Record, tapped: dict[str, Tensor], trial: Trial, block: str) 
     names = {}
     for name in tapped:
         path, _, side = name.rpartition(":")
-        names[f"output[0][{name!r}]"] = whole(path), f"the {side} of layer {whole(path)}"
+        names["output", f"output[0][{name!r}]"] = whole(path), f"the {side} of layer {whole(path)}"
     for name, _ in trial.subject.module.get_submodule("block").named_parameters():
         layer = whole(name.rpartition(".")[0])
-        names[f"gradient of block.{name}"] = layer, f"gradient of {whole(name)}"
+        names["gradient", f"block.{name}"] = layer, f"gradient of {whole(name)}"
     for cause in record.causes:
-        place, tensor = names.get(cause.tensor, (block, cause.tensor))
+        place, tensor = names.get((cause.role, cause.path), (block, cause.tensor))
         yield replace(
             cause, place=place, tensor=tensor, text=cause.text.replace(cause.tensor, tensor, 1)
         )

@@ -2,95 +2,133 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from functools import partial
+from types import MappingProxyType
 
 from .. import devices
 from ..compiling import EXPORTERS, Compiled, Compiler
 from ..failures import failing_as
 from ..judging.trial import Trial
-from ..records import Cause, ModelFailure, Record, Status
+from ..processes.notes import Note, with_finding
+from ..records import ModelFailure, Record, Status
 from .calls import Dropout, Scalars, Steps
-from .lab import Lab, Probe
+from .lab import Lab, Probe, Variant
 from .layers import Layers
+from .randomness import Random
 from .shapes import Layouts, Metadata, Overlap, Sizes
-from .values import Errors, Values
+from .values import Dtypes, Errors, Values
 
-_ALL = (
-    Metadata(),
-    Values(),
-    Steps(),
-    Errors(),
-    Sizes(),
-    Layouts(),
-    Scalars(),
-    Overlap(),
-    Dropout(),
-    Layers(),
+_PROBES: Mapping[str, type[Probe]] = MappingProxyType(
+    {
+        kind.__name__.lower(): kind
+        for kind in (
+            *(Metadata, Steps, Values, Errors, Sizes, Layouts),
+            *(Scalars, Overlap, Dtypes, Dropout, Random, Layers),
+        )
+    }
 )
+_STEPS = "steps"
+_WRONG = (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN)
 
 
 def run_probes(
     trial: Trial,
-    names: Sequence[str],
+    record: Record,
     compiler: Compiler,
-    compiled: Compiled | None,
-    announce: Callable[[str, str], None],
-) -> Iterator[Record]:
-    """A record for each. ``announce`` hears of a probe or variant before it can crash.
+    compiled: Compiled | None = None,
+    progress: Callable[[Note], None] = lambda _: None,
+) -> Record:
+    """The record, with each probe that it lacks. ``progress`` hears before anything can crash.
 
     It stops early if the device has been left unusable.
     """
-    name = ""
-    cases = trial.subject.each_case()
+    probing = _Probing(trial, record, compiler, compiled, progress)
+    for name in trial.model.probes:
+        if name not in (probe.name for probe in probing.record.probes):
+            probing.run(name)
+            if probing.must_stop(probing.record):
+                break
+    return probing.record
 
-    def announce_variant(number: int, variant: str) -> None:
-        announce(name, _label(variant, number, len(cases)))
 
-    labs = [
-        Lab(trial.of([case.inputs], case), compiler, compiled, partial(announce_variant, number))
-        for number, case in enumerate(cases, start=1)
-    ]
-    for name in names:
-        announce(name, "")
+class _Probing:
+    def __init__(
+        self,
+        trial: Trial,
+        record: Record,
+        compiler: Compiler,
+        compiled: Compiled | None,
+        progress: Callable[[Note], None],
+    ) -> None:
+        self.record = record
+        self._trial, self._progress = trial, progress
+        self._running = Record("", Status.NOT_APPLICABLE)
+        cases = trial.subject.each_case() if trial.subject.has_example else []
+        self._labs = {
+            prefix: Lab(
+                trial.of([case.inputs], case), compiler, compiled, partial(self._say, prefix)
+            )
+            for number, case in enumerate(cases, start=1)
+            for prefix in [f"case {number}, " if len(cases) > 1 else ""]
+        }
+
+    def run(self, name: str) -> None:
+        probe = _PROBES[name](thorough=name in self._trial.model.thorough)
+        tally = {"tried": 0, "dropped": 0}
+        self._running = Record(name, Status.NOT_APPLICABLE, measurements=tally)
+        self._say("", "")
         try:
             with failing_as(Status.INFRA_ERROR):
-                record = _run(next((p for p in _ALL if p.name == name), None), labs, name)
+                if not (probe.needs_recompiling and self._trial.settings.backend in EXPORTERS):
+                    for prefix, lab in self._labs.items():
+                        self._try_variants(probe, lab, prefix, tally)
         except ModelFailure as failure:
-            record = failure.record(name)
-        yield record
-        if (record.causes and trial.model.stops_early) or not devices.usable(trial.settings.device):
-            return
+            self._running = with_finding(self._running, failure.record(name))
+        self.record = self.record.with_probe(self._running)
 
+    def must_stop(self, record: Record) -> bool:
+        enough = record.causes and self._trial.model.stops_early
+        return bool(enough) or not devices.usable(self._trial.settings.device)
 
-def _run(probe: Probe | None, labs: Sequence[Lab], name: str) -> Record:
-    if probe is None:
-        return Record(name, Status.NOT_APPLICABLE)
-    settings = labs[0].trial.settings
-    applies = not (probe.needs_recompiling and settings.backend in EXPORTERS)
-    statuses: list[Status] = []
-    causes: list[Cause] = []
-    dropped = 0
-    for number, lab in enumerate(labs if applies else (), start=1):
-        lab.next_probe(alone=len(labs) == 1)
-        for variant in probe.variants(lab):
-            if not devices.usable(settings.device):
-                break
-            if (found := probe.check(lab, variant)) is None:
-                dropped += 1
-                continue
-            statuses.append(found.status)
-            name = _label(variant.name, number, len(labs))
-            causes += [replace(cause, variant=name) for cause in found.causes]
-            if causes and lab.trial.model.stops_early:
-                break
-    failed = [status for status in statuses if status is not Status.PASS]
-    status = next(iter(failed or statuses), Status.NOT_APPLICABLE)
-    return Record(
-        probe.name, status, tuple(causes), measurements={"tried": len(statuses), "dropped": dropped}
-    )
+    def _say(self, prefix: str, variant: str) -> None:
+        self._progress(Note(self.record, self._running, prefix + variant))
 
+    def _try_variants(self, probe: Probe, lab: Lab, prefix: str, tally: dict[str, int]) -> None:
+        if len(self._labs) > 1 or not lab.calls:  # the compiler has been used for something else
+            lab.forget()
+        with closing(probe.variants(lab)) as variants:
+            for variant in variants:
+                if self.must_stop(self._running):
+                    break
+                found = self._check(probe, lab, variant)
+                tally["tried" if found else "dropped"] += 1
+                if found:
+                    self._running = with_finding(self._running, found, prefix + variant.name)
 
-def _label(variant: str, case: int, cases: int) -> str:
-    return f"case {case}, {variant}" if cases > 1 else variant
+    def _check(self, probe: Probe, lab: Lab, variant: Variant) -> Record | None:
+        """A failure that comes from the number of calls so far belongs to ``steps``."""
+        steps = next((done for done in self.record.probes if done.name == _STEPS), None)
+        wears_out = steps is not None and steps.status in (*_WRONG, Status.CRASHED, Status.TIMEOUT)
+        if wears_out:
+            lab.forget()
+        found = probe.check(lab, variant)
+        if not found or found.status not in _WRONG or isinstance(probe, Steps) or variant.first:
+            return found
+        calls = lab.calls
+        if not (calls or wears_out) or self.must_stop(Record("", Status.PASS)):
+            return found
+        lab.forget()
+        again = probe.check(lab, variant)
+        if not again or again.causes:
+            example = lab.compare(Variant(variant.name, (lab.example,)), probe)
+            if not (example and example.status in _WRONG):
+                return found
+        if not wears_out:
+            worn = with_finding(steps or Record(_STEPS, Status.PASS), found, f"call {calls}")
+            others = [done for done in self.record.probes if done is not steps]
+            self.record = self.record.without_probes()
+            for done in (*others, worn):
+                self.record = self.record.with_probe(done)
+        return again if again and not again.causes else None

@@ -2,81 +2,108 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from itertools import combinations, islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import combinations, pairwise
 
 import torch
 from torch import Tensor
 
+from ..judging.observation import Observation
 from ..models.subject import Inputs
-from .editing import editable, filled, own_tensors, replaced
-from .lab import Lab, Probe, Variant
+from ..records import Record
+from .editing import editable, filled, replaced
+from .lab import Lab, Probe, Variant, Variants, metadata_failure
 
-_MOST_PAIRS = 3
+Place = tuple[str, int]  # an input, and one of its dimensions
 
 
 class Metadata(Probe):
-    name = "metadata"
-    compares_layouts = True
-
-    def variants(self, lab: Lab) -> Iterator[Variant]:
+    def variants(self, lab: Lab) -> Variants:
         yield Variant("the example", (lab.example,))
+
+    def wrong_metadata(self, seen: Observation, eager: Observation) -> Record | None:
+        return metadata_failure(seen, eager, strides=self.thorough)
 
 
 class Sizes(Probe):
-    """Dimensions of one size are changed together, as a sequence's or a square image's must be."""
-
-    name = "sizes"
     needs_recompiling = True
 
-    def variants(self, lab: Lab) -> Iterator[Variant]:
-        tensors = {
-            name: each
-            for name, each in own_tensors(lab.example).items()
-            if each.layout is torch.strided
-        }
-        places: dict[int, set[int]] = {}
-        for tensor in editable(lab.example).values():
-            for dim, size in enumerate(tensor.shape):
-                if size > 1 or dim == 0:
-                    places.setdefault(size, set()).add(dim)
-        for size, dims in places.items():
-            targets = dict.fromkeys(new for new in (size + 1, size // 4, 1) if new not in (0, size))
-            together = [_resized(lab.example, tensors, size, dims, new) for new in targets]
-            yield from together
-            if len(dims) > 1:
-                apart = [size + 1] if lab.accepts(together[0].batches[0]) else targets
-                for dim in sorted(dims):
-                    yield from (_resized(lab.example, tensors, size, {dim}, new) for new in apart)
+    def variants(self, lab: Lab) -> Variants:
+        example = lab.example
+        yield from resizings(example, lambda size: (size + 1, size // 4 or 1, 1))
+        # The batch and the lengths, which is whatever eager lets be 1, all at once.
+        ones: dict[Place, int] = {}
+        groups = 0
+        for places in _by_size(example).values():
+            for part in _parts(places, by_input=False):
+                more = {**ones, **dict.fromkeys(part, 1)}
+                if more != ones and lab.accepts(_resized(example, more)):
+                    ones, groups = more, groups + 1
+        if groups > 1:
+            yield Variant(f"dimension {_listed(ones)} all at 1", (_resized(example, ones),))
 
 
-def _resized(
-    example: Inputs, tensors: Mapping[str, Tensor], size: int, dims: Collection[int], new: int
-) -> Variant:
-    def resize(tensor: Tensor) -> Tensor:
+def resizings(
+    example: Inputs, targets: Callable[[int], Iterable[int]], *, apart: bool = True
+) -> Iterator[Variant]:
+    """Dimensions of one size change together, as a square image's may have to, and then apart."""
+    for size, places in _by_size(example).items():
+        for part in _parts(places, by_input=apart):
+            alone = f" of input {part[0][0]} alone" if part not in _parts(places, False) else ""
+            for new in dict.fromkeys(new for new in targets(size) if new != size):
+                batch = _resized(example, dict.fromkeys(part, new))
+                yield Variant(f"dimension {_listed(part)}{alone} from {size} to {new}", (batch,))
+
+
+def _by_size(example: Inputs) -> dict[int, list[Place]]:
+    places: dict[int, list[Place]] = {}
+    for name, tensor in editable(example).items():
+        for dim, size in enumerate(tensor.shape):
+            if size > 1 or dim == 0:
+                places.setdefault(size, []).append((name, dim))
+    return places
+
+
+def _parts(places: list[Place], by_input: bool) -> list[tuple[Place, ...]]:
+    """All of them, those of each dimension, and then those of each input."""
+    parts = [places, *([place for place in places if place[1] == dim] for _, dim in places)]
+    if by_input:
+        parts += [[place for place in places if place[0] == name] for name, _ in places]
+    return list(dict.fromkeys(map(tuple, parts)))
+
+
+def _listed(places: Collection[Place]) -> str:
+    return " and ".join(map(str, sorted({dim for _, dim in places})))
+
+
+def _resized(example: Inputs, sizes: Mapping[Place, int]) -> Inputs:
+    def resize(name: str, tensor: Tensor) -> Tensor:
         result = tensor.detach()
-        for dim in (dim for dim in dims if tensor.shape[dim : dim + 1] == (size,)):
-            result = result.index_select(dim, torch.arange(new, device=tensor.device) % size)
+        for dim, size in enumerate(tensor.shape):
+            if (name, dim) in sizes:
+                indices = torch.arange(sizes[name, dim], device=tensor.device) % size
+                result = result.index_select(dim, indices)
         order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
         blank = torch.empty_permuted(result.shape, order, dtype=tensor.dtype, device=tensor.device)
         return blank.copy_(result)
 
-    changes = {name: resize(tensor) for name, tensor in tensors.items() if size in tensor.shape}
-    where = " and ".join(map(str, sorted(dims)))
-    return Variant(f"dimension {where} from {size} to {new}", (replaced(example, changes),))
+    tensors = editable(example)
+    return replaced(example, {name: resize(name, tensors[name]) for name, _ in sizes})
 
 
 class Layouts(Probe):
-    name = "layouts"
-    needs_recompiling = compares_layouts = True
+    needs_recompiling = True
 
-    def variants(self, lab: Lab) -> Iterator[Variant]:
+    def variants(self, lab: Lab) -> Variants:
         for name, tensor in editable(lab.example).items():
             seen = {_strides(tensor)}
             for label, relaid in _layouts(tensor.detach()):
                 if _strides(relaid) not in seen:
                     seen.add(_strides(relaid))
                     yield Variant(f"input {name} {label}", (replaced(lab.example, {name: relaid}),))
+
+    def wrong_metadata(self, seen: Observation, eager: Observation) -> Record | None:
+        return metadata_failure(seen, eager, strides=True) if self.thorough else None
 
 
 def _strides(tensor: Tensor) -> tuple[int, ...]:
@@ -96,18 +123,21 @@ def _layouts(tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
 
 
 class Overlap(Probe):
-    name = "overlap"
     needs_recompiling = True
 
-    def variants(self, lab: Lab) -> Iterator[Variant]:
-        pairs = (
-            (left, right)
-            for left, right in combinations(editable(lab.example).items(), 2)
-            if (left[1].shape, left[1].dtype) == (right[1].shape, right[1].dtype)
-        )
+    def variants(self, lab: Lab) -> Variants:
+        alike: dict[object, list[tuple[str, Tensor]]] = {}
+        for name, tensor in editable(lab.example).items():
+            alike.setdefault((tensor.shape, tensor.dtype), []).append((name, tensor))
+        # Among many, each input meets its neighbours.
+        pairs = [
+            pair
+            for group in alike.values()
+            for pair in (combinations(group, 2) if len(group) < 4 else pairwise(group))
+        ]
         batches = {
             f"inputs {left} and {right} {label}": replaced(lab.example, {left: one, right: other})
-            for (left, tensor), (right, _) in islice(pairs, _MOST_PAIRS)
+            for (left, tensor), (right, _) in pairs
             for label, one, other in _overlapping(tensor.detach())
         }
         for first, when in ((False, "on a later call"), (True, "on the first call")):

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..tensors import is_real
+
 
 def layers_of(block: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """The modules that have weights of their own."""
@@ -29,7 +31,9 @@ class Taps:
         """Changes the block. A hook would not do: dynamo guards on each hook's own number."""
         for path, layer in layers_of(block):
             kind = type(layer)
-            if kind not in self._classes:
+            if kind in self._classes.values():  # one that blocks share
+                self._classes[kind] = kind
+            elif kind not in self._classes:
                 self._classes[kind] = self._tapped(kind)
             layer.__class__, vars(layer)["tapped_as"] = self._classes[kind], path
         return _Opened(block, self)
@@ -46,7 +50,7 @@ class Taps:
         return type(kind.__name__, (kind,), {"forward": forward})
 
     def passing(self, name: str, value: Any) -> Any:
-        if not (isinstance(value, Tensor) and value.is_floating_point() and not value.is_nested):
+        if not (isinstance(value, Tensor) and is_real(value) and not value.is_nested):
             return value
         while name in self.seen:  # a layer that is called again
             name += "'"
@@ -60,9 +64,6 @@ class Taps:
             dictated = torch.empty_like(value).copy_(dictated)
         # The dictated value exactly, with the gradient of the computed one.
         return dictated + (value - value.detach()).nan_to_num(0.0)
-
-    def __deepcopy__(self, memo: Any) -> Taps:
-        return self
 
 
 class _Opened(nn.Module):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..records import Record
@@ -11,10 +11,10 @@ from ..records import Record
 
 @dataclass(frozen=True)
 class Note:
-    """The record so far, and the probe and variant that were running. At the end there are none."""
+    """The record so far, what the running probe has found, and the variant that it has reached."""
 
     record: Record
-    probe: str = ""
+    running: Record | None = None
     variant: str = ""
 
     def write(self, path: Path) -> None:
@@ -27,4 +27,12 @@ class Note:
         if not path.exists():
             return None
         data = json.loads(path.read_text())
-        return cls(Record.from_json(data["record"]), data["probe"], data["variant"])
+        running = data["running"] and Record.from_json(data["running"])
+        return cls(Record.from_json(data["record"]), running, data["variant"])
+
+
+def with_finding(probe: Record, found: Record, variant: str = "") -> Record:
+    """A probe has the causes of all its variants, and the status of the first that fails."""
+    causes = (replace(cause, variant=variant, status=found.status) for cause in found.causes)
+    status = probe.status if probe.causes else found.status
+    return replace(probe, status=status, causes=(*probe.causes, *causes))

@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..protocol import Job
-from ..records import Cause, Record, Status, how_it_ended
+from ..records import Record, Status, how_it_ended
 from . import logs
-from .notes import Note
+from .notes import Note, with_finding
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 _POLL_SECONDS = 0.02
@@ -64,7 +64,12 @@ class Abandoned(Exception):
 
 
 class Pool:
-    def __init__(self, job: Job, start: Callable[[Assignment], int]) -> None:
+    """``wait`` passes a moment. By default it also notices that the orchestrator has gone."""
+
+    def __init__(
+        self, job: Job, start: Callable[[Assignment], int], wait: Callable[[], None] | None = None
+    ) -> None:
+        self._wait = wait or pause
         self._job = job
         self._start = start
         self._running: dict[int, _Running] = {}
@@ -72,7 +77,7 @@ class Pool:
     def preflight(self, *, compiles: bool = True) -> Record:
         self._launch(None, Limits(), compiles=compiles)
         while not (ended := list(self._reap())):
-            pause()
+            self._wait()
         return ended[0][1]
 
     def run(self, limits: Limits) -> Iterator[Record]:
@@ -90,11 +95,11 @@ class Pool:
                     victims.append(worker.assignment.model)
                 else:
                     yield record
-            pause()
+            self._wait()
         for index in victims:
             self._launch(index, replace(limits, workers=1))
             while not (ended := list(self._reap())):
-                pause()
+                self._wait()
             record = ended[0][1]
             yield replace(record, notes=(*record.notes, "ran again alone after lack of memory"))
 
@@ -119,7 +124,7 @@ class Pool:
         """The table's figure is for inference; gradients and fp64 references multiply it."""
         settings = self._job.settings
         references = settings.backend != "eager" and settings.backend != "aot_eager"
-        heavy = references or settings.task == "sensitivity"
+        heavy = references or ":" in settings.task
         factor = (2.0 if settings.training else 1.0) * (1.5 if heavy else 1.0)
         return self._job.models[index].gigabytes * factor
 
@@ -165,7 +170,7 @@ class Pool:
             ended, status, usage = os.wait4(pid, os.WNOHANG)
             logs.cap(Path(worker.assignment.log))
             late = worker.late
-            if not (ended or late) and seconds > worker.timeout:
+            if not (ended or late) and seconds > worker.timeout and _is_stuck(worker):
                 worker.late, worker.deadline = True, time.monotonic() + _SECONDS_TO_DUMP
                 os.kill(pid, DUMP_STACK)
             if not ended and time.monotonic() < worker.deadline:
@@ -203,22 +208,29 @@ class Pool:
         if index is None or (record.causes and self._job.models[index].stops_early):
             return False
         passed = record.without_probes().status is Status.PASS
-        return passed and 0 < len(record.probes) < len(self._job.models[index].probes)
+        done = {probe.name for probe in record.probes}
+        return passed and bool(done) and not done.issuperset(self._job.models[index].probes)
+
+
+def _is_stuck(worker: _Running) -> bool:
+    """The example has the whole of the time limit, and so has each variant after it."""
+    note = Path(worker.assignment.result)
+    return not note.exists() or time.time() - note.stat().st_mtime > worker.timeout
 
 
 def _record(worker: _Running, code: int, late: bool) -> Record:
     """A written result counts only if the process then ended well: heaps are checked late."""
     note = Note.read(Path(worker.assignment.result))
     written = note.record if note else None
-    if note and not note.probe and code == 0 and not late:
+    if note and not note.running and code == 0 and not late:
         return note.record
     if late:
         status, cause = Status.TIMEOUT, f"no result within {worker.timeout:g} s"
     else:
         status, cause = Status.CRASHED, how_it_ended(code)
-    if note and note.probe:
-        ended = Cause(cause, "process", variant=note.variant)
-        return note.record.with_probe(Record(note.probe, status, (ended,)))
+    if note and note.running:
+        ended = Record("", status).failing(status, cause, "process")
+        return note.record.with_probe(with_finding(note.running, ended, note.variant))
     if written is None:
         cause += " before it had a result" if code >= 0 else ""
         return Record(worker.name, status).failing(status, cause, "process")

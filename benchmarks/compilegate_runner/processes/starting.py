@@ -22,7 +22,7 @@ _PR_SET_PDEATHSIG = 1
 _SECONDS_FOR_A_HOOK = 3
 
 
-def fork(work: Callable[[Assignment], None], assignment: Assignment, private_fd: int) -> int:
+def fork(work: Callable[[Assignment], None], assignment: Assignment, *private_fds: int) -> int:
     sys.stdout.flush()
     sys.stderr.flush()
     if pid := os.fork():
@@ -32,7 +32,8 @@ def fork(work: Callable[[Assignment], None], assignment: Assignment, private_fd:
 
     def start() -> None:
         os.setpgid(0, 0)
-        os.close(private_fd)
+        for private in private_fds:
+            os.close(private)
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, signal.SIG_DFL)
         log = os.open(assignment.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -75,8 +76,8 @@ def _finish(code: int) -> NoReturn:
         os._exit(code)
 
 
-def spawn(job_file: str, assignment: Assignment) -> int:
-    command = [sys.executable, "-u", str(BOOT), "work", job_file, json.dumps(asdict(assignment))]
+def spawn(verb: str, file: str, assignment: Assignment) -> int:
+    command = [sys.executable, "-u", str(BOOT), verb, file, json.dumps(asdict(assignment))]
     actions = [
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         (os.POSIX_SPAWN_OPEN, 1, assignment.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644),

@@ -2,116 +2,128 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Protocol
 
 import torch
 
 from .. import effects
-from ..compiling import Compiled, Compiler
+from ..compiling import AsItStands, Compiled, Compiler
 from ..failures import failing_as
 from ..judging.judge import Judge
 from ..judging.observation import Observation
 from ..judging.scripts import ScriptTrial
 from ..judging.trial import Trial
-from ..probes.calls import Steps, unless_fell_back
+from ..nests import leaves, map_tensors
 from ..probes.running import run_probes
+from ..processes.notes import Note
+from ..protocol import SCRIPT
 from ..records import ModelFailure, Record, Status
-from ..tensors import leaves, map_tensors, same_bits
+from ..tensors import same_bits
 
-
-class Progress(Protocol):
-    """Hears of the record so far, and of the probe and variant that are about to run."""
-
-    def __call__(self, record: Record, probe: str = "", variant: str = "") -> None: ...
+AS_IT_STANDS = "as it compiles itself"
 
 
 def run(
     trial: Trial,
     compiler: Compiler,
-    progress: Progress | None = None,
+    progress: Callable[[Note], None] = lambda _: None,
     earlier: Record | None = None,
 ) -> Record:
-    """The script, the examples, and then the probes. ``earlier`` is what a crashed worker left."""
-    record, compiled = (earlier, None) if earlier else _script_and_examples(trial, compiler)
+    """The examples, the script, and then the probes. ``earlier`` is what a crashed worker left."""
+    subject, compiled = trial.subject, None
+    if earlier:
+        record = earlier
+    elif subject.has_example:
+        record, compiled = _examples(trial, compiler)
+    else:
+        record = _script(trial, compiler)
+    done = {probe.name for probe in record.probes}
+    if subject.script and subject.has_example and SCRIPT not in done:
+        progress(Note(record, Record(SCRIPT, Status.UNFINISHED)))
+        record = record.with_probe(replace(_script(trial, compiler), name=SCRIPT))
+        compiled = None
     if record.without_probes().status is not Status.PASS:
         return record
-    names = [name for name in trial.model.probes if name not in (p.name for p in record.probes)]
-
-    def announce(probe: str, variant: str) -> None:
-        if progress:
-            progress(record, probe, variant)
-
-    for probe in (
-        run_probes(trial, names, compiler, compiled, announce)
-        if trial.subject.has_example
-        else (Record(name, Status.NOT_APPLICABLE) for name in names)
-    ):
-        counts_calls = probe.name == Steps.name  # those of a script too
-        record = record.with_probe(unless_fell_back(probe, record) if counts_calls else probe)
-    return record
+    return run_probes(trial, record, compiler, compiled, progress)
 
 
-def _script_and_examples(trial: Trial, compiler: Compiler) -> tuple[Record, Compiled | None]:
-    scripted = None
-    if trial.subject.script:
-        steps = ScriptTrial(trial.subject, trial.model, trial.settings)
-        scripted = check(steps, Judge(steps), compiler(steps), steps.fresh_module())
-        if scripted.status is not Status.PASS or not trial.subject.has_example:
-            return scripted, None
+def _script(example: Trial, compiler: Compiler) -> Record:
+    trial = ScriptTrial(example)
+    try:
+        judge = Judge(trial)
+    except ModelFailure as failure:
+        return failure.record(trial.model.name)
+    return _as_it_stands(trial, judge, compiler, check(trial, judge, compiler(trial)))
+
+
+def _examples(trial: Trial, compiler: Compiler) -> tuple[Record, Compiled | None]:
     judge = Judge(trial)
-    compiled, module = compiler(trial), trial.fresh_module()
-    record = check(trial, judge, compiled, module)
+    compiled = compiler(trial)
+    record = check(trial, judge, compiled)
     if record.status is Status.PASS and trial.settings.batch_invariant:
-        record = _check_batch_invariance(trial, compiled, module, record)
-    return _together(record, scripted) if scripted else record, compiled
+        with trial.lent(), compiled.running():
+            record = _check_batch_invariance(trial, compiled, record)
+    record = _as_it_stands(trial, judge, compiler, record)
+    return record, None if judge.compiles_itself else compiled
 
 
-def _together(examples: Record, scripted: Record) -> Record:
-    """Budgets and baselines hold for both, so each count is the greater of the two."""
-    listed: dict[str, Any] = {
-        name: tuple(dict.fromkeys(getattr(examples, name) + getattr(scripted, name)))
-        for name in ("breaks", "failed_guards", "notes", "caveats")
-    }
-    counters = {
-        name: max(count, scripted.counters[name]) for name, count in examples.counters.items()
-    }
-    return replace(examples, counters=counters, **listed)
+def _as_it_stands(trial: Trial, judge: Judge, compiler: Compiler, record: Record) -> Record:
+    """Our compile takes in the parts that the model compiles itself, and drops their settings."""
+    if not judge.compiles_itself or record.status not in (Status.PASS, Status.NO_GRAPH):
+        return record
+    compiler.wipe()
+    own = AsItStands(trial, compiler)
+    try:
+        with failing_as(Status.FAIL_TO_RUN):
+            seen = trial.observe(own)
+        found = rule(judge, seen, own)
+    except ModelFailure as failure:
+        found = failure.record(record.name)
+    if found.status is Status.PASS:
+        return record
+    causes = tuple(replace(cause, variant=AS_IT_STANDS) for cause in found.causes)
+    return replace(record, status=found.status, causes=causes)
 
 
-def check(trial: Trial, judge: Judge, compiled: Compiled, module: torch.nn.Module) -> Record:
+def check(trial: Trial, judge: Judge, compiled: Compiled) -> Record:
     generates = trial.settings.uses_inductor
     gathering = effects.gathering(compiled.code.append) if generates else nullcontext()
     try:
         with failing_as(Status.FAIL_TO_RUN), gathering:
-            seen = trial.observe(compiled, module)
+            seen = trial.observe(compiled)
     except ModelFailure as failure:
-        record = failure.record(trial.model.name)
+        failed = failure.record(trial.model.name)
+        record = replace(compiled.described(), status=failed.status, causes=failed.causes)
     else:
         record = rule(judge, seen, compiled)
     observed = effects.observed(trial.settings, trial.precision, compiled.code)
-    caveats = effects.missing(trial.settings, observed) if record.status is Status.PASS else ()
-    record = compiled.described(replace(record, effects=observed, caveats=record.caveats + caveats))
-    notes = (*record.caveats, *record.notes)
+    record = replace(record, effects=observed)
+    if record.status is Status.PASS and (idle := effects.missing(trial, observed, compiled.code)):
+        record = record.failing(Status.NO_SIGNAL, f"{' and '.join(idle)} had no effect")
     if trial.settings.dynamic and trial.batches and not trial.dynamic_dims:
-        notes += ("its batch size is fixed, or is one, so none was marked and no second one ran",)
-    return replace(record, notes=notes)
+        fixed = "its batch size is fixed, or is one, so none was marked and no second one ran"
+        record = replace(record, notes=(*record.notes, fixed))
+    return record
 
 
 def rule(judge: Judge, seen: Observation, compiled: Compiled) -> Record:
-    if not compiled.counters()["unique_graphs"]:
-        cause = "no graph was captured, so nothing compiled was compared"
-        return judge.blank.failing(Status.NO_GRAPH, cause)
+    """A wrong value matters more than a fall back to eager, and that more than a blind check."""
+    record = compiled.described()
+    if record.status is Status.NO_GRAPH:
+        return record
     with failing_as(Status.INFRA_ERROR):  # an exception here is ours, and says nothing of the model
-        return judge.rule(seen)
+        ruled = judge.rule(seen)
+    record = replace(record, oracle=ruled.oracle, notes=ruled.notes, caveats=ruled.caveats)
+    if record.status is Status.PASS or ruled.status is Status.FAIL_ACCURACY:
+        return replace(record, status=ruled.status, causes=ruled.causes)
+    return record
 
 
-def _check_batch_invariance(
-    trial: Trial, compiled: Compiled, module: torch.nn.Module, record: Record
-) -> Record:
+def _check_batch_invariance(trial: Trial, compiled: Compiled, record: Record) -> Record:
     """A sample's output must not depend, to the bit, on how many others share its batch."""
-    full = trial.subject.batch_size
+    module, full = trial.subject.module, trial.subject.batch_size
     if full < 2 or trial.model.fixed_batch:
         return replace(record, notes=(*record.notes, "it has no smaller batch to compare with"))
 

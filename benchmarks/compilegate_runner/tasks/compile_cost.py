@@ -25,7 +25,7 @@ def run(trial: Trial, compiler: Compiler) -> Record:
 def added_to(record: Record, trial: Trial, compiler: Compiler, tries: int = 1) -> Record:
     """The check that made the record has also done the work that is done only once."""
     if not trial.subject.has_example:
-        trial = ScriptTrial(trial.subject, trial.model, trial.settings)
+        trial = ScriptTrial(trial)
     if record.status is not Status.PASS:
         return record
     metric, count = "compile_time_instruction_count", _instructions
@@ -42,11 +42,11 @@ def added_to(record: Record, trial: Trial, compiler: Compiler, tries: int = 1) -
 def _count_one_compile(
     trial: Trial, compiler: Compiler, count: Callable[[Callable[[], object]], int]
 ) -> int:
-    compiled, module = compiler(trial), trial.fresh_module()
+    compiled = compiler(trial)
     gc.collect()
     gc.disable()
     try:
-        return count(lambda: trial.observe(compiled, module))
+        return count(lambda: trial.observe(compiled))
     finally:
         gc.enable()
 

@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import distributed, nn
 
 from .. import compiling, devices, micro
+from ..judging.eager import Call
 from ..judging.judge import Judge
-from ..judging.observation import Key
-from ..judging.trial import Change, Trial
+from ..judging.observation import Observation
+from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject
 from ..protocol import Model, Settings
+from ..tensors import Change
 from . import accuracy
 
 
 class _DistributedTrial(Trial):
-    def fresh_module(self, change: Change = torch.clone) -> nn.Module:
+    def observe(
+        self, call: Call | None = None, *, change: Change = torch.clone, **how: Any
+    ) -> Observation:
+        """Each run has a wrapper of its own, whose buckets have the dtype of that run."""
+        module = copy.deepcopy(self.subject.module)._apply(lambda w: w.to(change(w).dtype))
         # Small buckets, so that dynamo splits the graph at them as it does for real models.
-        return nn.parallel.DistributedDataParallel(super().fresh_module(change), bucket_cap_mb=1)
-
-    def initial_state(self) -> dict[Key, torch.Tensor]:
-        state = super().initial_state().items()
-        return {
-            key._replace(name=key.name.replace("parameter ", "parameter module.")): each
-            for key, each in state
-        }
+        wrapped = nn.parallel.DistributedDataParallel(module, bucket_cap_mb=1)
+        trial = Trial(replace(self.subject, module=wrapped), self.model, self.settings)
+        return trial.of(self.batches).observe(call, change=change, **how)
 
 
 def run(settings: Settings, folder: Path) -> None:
@@ -47,7 +50,7 @@ def run(settings: Settings, folder: Path) -> None:
     judge = Judge(trial)
     judge.run_every_reference()
     compiled = compiling.Compiler(compiling.find_backend(settings.backend))(trial)
-    record = accuracy.check(trial, judge, compiled, trial.fresh_module())
+    record = accuracy.check(trial, judge, compiled)
     record = replace(record, batch_size=len(mine))
     (folder / f"{record.name}.json").write_text(json.dumps(asdict(record)))
     distributed.destroy_process_group()

@@ -116,31 +116,43 @@ def _compared(program: Program, judge: Judge, seen: Observation, failure: Record
     meanings, eager = _meanings(program), judge.eager
     if failure.status in (Status.FAIL_METADATA, Status.FAIL_ALIASING):
         kind = failure.causes[0].kind
-        wrong = [meanings[c.tensor][1] for c in wrong_layouts(seen, eager) if c.kind == kind]
+        wrong = [meanings[_which(c)][1] for c in wrong_layouts(seen, eager) if c.kind == kind]
         aspect = Aspect.ALIASING if kind == "aliasing" else Aspect.LAYOUT
         return Symptom(aspect, tuple(wrong)) if wrong else None
     if failure.status is not Status.FAIL_ACCURACY:
         return None
     record = judge.compare(seen)
-    causes = [cause for cause in record.causes if cause.tensor in meanings]
+    causes = [cause for cause in record.causes if _which(cause) in meanings]
     if record.status is Status.FAIL_ACCURACY and causes:
-        aspect = meanings[causes[0].tensor][0]
-        wrong = [meanings[c.tensor][1] for c in causes if meanings[c.tensor][0] is aspect]
+        aspect = meanings[_which(causes[0])][0]
+        wrong = [meanings[_which(c)][1] for c in causes if meanings[_which(c)][0] is aspect]
         return Symptom(aspect, tuple(wrong), _tolerance(causes[0], seen, eager, len(program.calls)))
-    missing = sorted(key.name for key in seen.gradients.keys() ^ eager.gradients.keys())
+    missing = sorted(
+        (k.kind, k.holder, k.path) for k in seen.gradients.keys() ^ eager.gradients.keys()
+    )
+    missing = [key for key in missing if key in meanings]
     if missing and failure.causes[0].kind == "structure":
         return Symptom(Aspect.MISSING_GRADIENT, (meanings[missing[0]][1],))
     return None
 
 
-def _meanings(program: Program) -> Mapping[str, tuple[Aspect, Ref]]:
-    """The judge's name for each thing that a script can look at."""
-    meanings = {f"output[{at}]": (Aspect.OUTPUT, ref) for at, ref in enumerate(program.outputs)}
+def _which(cause: Cause) -> tuple[str, str, str]:
+    return cause.role, cause.holder, cause.path
+
+
+def _meanings(program: Program) -> Mapping[tuple[str, str, str], tuple[Aspect, Ref]]:
+    """What a script can look at, by the role, holder and path that the judge knows it by."""
+    meanings = {
+        ("output", "", f"output[{at}]"): (Aspect.OUTPUT, ref)
+        for at, ref in enumerate(program.outputs)
+    }
     weights = [ref for ref in program.inputs if program.is_weight(ref)]
     for at, ref in enumerate(program.inputs):
-        name = f"weights.{weights.index(ref)}" if ref in weights else f"input {at}"
-        meanings[f"parameter {name}" if ref in weights else name] = Aspect.INPUT, ref
-        meanings[f"gradient of {name}"] = Aspect.GRADIENT, ref
+        place = (
+            ("parameter", f"weights.{weights.index(ref)}") if ref in weights else ("input", str(at))
+        )
+        meanings["state", *place] = meanings["weight", *place] = Aspect.INPUT, ref
+        meanings["gradient", *place] = Aspect.GRADIENT, ref
     return meanings
 
 

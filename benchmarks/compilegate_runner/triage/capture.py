@@ -15,9 +15,11 @@ import torch
 
 from ..compiling import Compiled, Compiler
 from ..judging.scripts import ScriptTrial
-from ..judging.trial import Call, Trial
+from ..judging.trial import Trial
 from ..probes.running import run_probes
-from ..records import Cause, Record
+from ..processes.notes import Note
+from ..protocol import SCRIPT
+from ..records import Cause, Record, Status
 from ..references import resolve
 from .program import Op, Program
 from .recording import Recorder, Trace, merged
@@ -37,27 +39,25 @@ def switches() -> dict[str, Any]:
 
 
 def programs_of(trial: Trial, failure: Record, plain: Mapping[str, Any]) -> list[Program]:
-    """One for each part that may have failed. ``plain`` are the switches that go without saying."""
+    """None if the model calls no op. ``plain`` are the switches that go without saying."""
     changed = {name: value for name, value in switches().items() if plain.get(name, value) != value}
-    programs = []
-    for traces in _traces(trial, failure.causes[0]):
-        if not (traces and traces[-1].ops):
-            continue
-        last = traces[-1]
-        ops, calls = merged([trace for trace in traces if trace.is_like(last)])
-        made = [ref for op in ops for ref in op.makes]
-        program = Program(
-            ops,
-            tuple(ref for ref in made if ref in last.outputs),
-            calls,
-            replace(trial.settings, mode="training" if last.with_grad else "inference"),
-            idle=frozenset(made) - last.reached if last.reached else frozenset(),
-            switches=changed,
-            imports=tuple(dict.fromkeys(_imports(ops, trial.settings.backend))),
-            suspect=_suspect(ops, failure.causes),
-        )
-        programs.append(program)
-    return programs
+    traces = _traces(trial, failure.causes[0])
+    if not (traces and traces[-1].ops):
+        return []
+    last = traces[-1]
+    ops, calls = merged([trace for trace in traces if trace.is_like(last)])
+    made = [ref for op in ops for ref in op.makes]
+    program = Program(
+        ops,
+        tuple(ref for ref in made if ref in last.outputs),
+        calls,
+        replace(trial.settings, mode="training" if last.with_grad else "inference"),
+        idle=frozenset(made) - last.reached if last.reached else frozenset(),
+        switches=changed,
+        imports=tuple(dict.fromkeys(_imports(ops, trial.settings.backend))),
+        suspect=_suspect(ops, failure.causes),
+    )
+    return [program]
 
 
 def _suspect(ops: tuple[Op, ...], causes: Sequence[Cause]) -> int:
@@ -65,23 +65,22 @@ def _suspect(ops: tuple[Op, ...], causes: Sequence[Cause]) -> int:
     if causes[0].probe == "layers":
         layers = {causes[0].place}
     else:
-        layers = {cause.tensor.removeprefix("gradient of ").rpartition(".")[0] for cause in causes}
-    backward = causes[0].probe == "layers" or causes[0].tensor.startswith("gradient")
+        layers = {cause.path.rpartition(".")[0] for cause in causes}
+    backward = causes[0].probe == "layers" or causes[0].role == "gradient"
     found = (index for index, op in enumerate(ops) if op.origin.module in layers - {""})
     return max(found, default=0) if backward else 0
 
 
-def _traces(trial: Trial, cause: Cause) -> Iterator[list[Trace]]:
-    """Each list ends with the call that failed."""
+def _traces(trial: Trial, cause: Cause) -> list[Trace]:
+    """The last is the call that failed."""
     if cause.probe == "layers":  # the model's own ops hold the block's, and have their names
         trial, cause = trial.of([trial.subject.inputs]), replace(cause, probe="", step=1)
-    if cause.probe:
-        yield _of_a_probe(trial, cause)
-        return
-    parts = [ScriptTrial(trial.subject, trial.model, trial.settings)] * bool(trial.subject.script)
-    for part in (*parts, *[trial] * trial.subject.has_example):
-        part.observe(recorder := Recorder())
-        yield recorder.traces[: cause.step]
+    if cause.probe not in ("", SCRIPT):
+        return _of_a_probe(trial, cause)
+    if cause.probe == SCRIPT or not trial.subject.has_example:
+        trial = ScriptTrial(trial)
+    trial.observe(recorder := Recorder())
+    return recorder.traces[: cause.step]
 
 
 class _Rehearsed(Compiled):
@@ -89,7 +88,10 @@ class _Rehearsed(Compiled):
         super().__init__(trial, Compiler("eager"))
         self.recorder = Recorder()
 
-    def _compile(self) -> Call:
+    def running(self) -> Any:
+        return self.recorder.running()
+
+    def _compile(self) -> Recorder:
         return self.recorder
 
 
@@ -109,13 +111,15 @@ class _Passed(BaseException):
 def _of_a_probe(trial: Trial, cause: Cause) -> list[Trace]:
     rehearsal, announced = _Rehearsal("eager"), [""]
 
-    def announce(probe: str, variant: str) -> None:
-        if announced[-1] == cause.variant != variant and cause.variant:
+    def progress(note: Note) -> None:
+        if announced[-1] == cause.variant != note.variant and cause.variant:
             raise _Passed
-        announced.append(variant)
+        announced.append(note.variant)
 
+    alone = trial.of(trial.batches)
+    alone.model = replace(trial.model, probes=(cause.probe,))
     with suppress(_Passed):
-        list(run_probes(trial, [cause.probe], rehearsal, None, announce))
+        run_probes(alone, Record("", Status.PASS), rehearsal, None, progress)
     return rehearsal.made[0].recorder.traces if rehearsal.made else []
 
 

@@ -21,11 +21,11 @@ from typing import Any
 import torch
 
 from .. import compiling, effects, worker
+from ..failures import shortened
 from ..processes.forks import Ended, Forks, Task
 from ..protocol import Job, Settings
 from ..records import Record, Status, how_it_ended
-from ..tasks import bisection
-from . import capture, remedies
+from . import bisection, capture, remedies
 from .attempt import symptom_of, trial_of
 from .findings import CODE, DATA, FINDINGS, SCRIPT, Findings
 from .program import Aspect, Program, Symptom
@@ -92,7 +92,9 @@ class Investigation:
         (ended,) = self._all([record])
         print(ended.log, file=sys.stderr)
         if not ended.said:
-            return [], ended.log.strip().rpartition("\n")[2][:300] or how_it_ended(ended.code)
+            return [], shortened(ended.log.strip().rpartition("\n")[2], 300) or how_it_ended(
+                ended.code
+            )
         return list(torch.load(saved, weights_only=False, mmap=True)), "it calls no torch op"
 
     def _attempts(
@@ -152,9 +154,9 @@ class Investigation:
         """torch's bisector needs a failure of Inductor that the plain check shows, and survives."""
         plain = self.failure.status in (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN)
         if plain and program.settings.backend == "inductor":
-            compiler = _compiler(program.settings)
+            compiler = replace(_compiler(program.settings), bisecting=True)
             with trial_of(program, self.job.models[0]) as trial:
-                say(bisection.run(trial, compiler).measurements.get("located"))
+                say(bisection.locate(trial, compiler))
 
     def _run_script(self, say: Say) -> None:
         """With the answers to Inductor's probes of the C++ compiler, and nothing else of ours."""
@@ -175,7 +177,7 @@ class Investigation:
             reproduced = code < 0
         else:
             reproduced = code == 1 and bool(re.search(rf"\b{wanted or 'AssertionError'}\b", output))
-        outcome = raised[-1][:300] if code == 1 and raised else how_it_ended(code)
+        outcome = shortened(raised[-1], 300) if code == 1 and raised else how_it_ended(code)
         self._note(reproduced=reproduced, outcome=outcome)
 
     def _kernel(self) -> str:

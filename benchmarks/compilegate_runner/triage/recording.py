@@ -19,9 +19,11 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..evidence import short
+from ..judging.eager import Eager
 from ..models.subject import Inputs
+from ..nests import leaves
 from ..protocol import BOOT
-from ..tensors import is_plain, leaves
+from ..tensors import is_plain
 from .findings import Origin
 from .program import Op, Ref, Value, map_leaves
 
@@ -58,8 +60,8 @@ def is_number(leaf: Any) -> bool:
     return isinstance(leaf, int | float) and not (isinstance(leaf, bool) or math.isnan(leaf))
 
 
-class Recorder(TorchFunctionMode):
-    """A ``Call`` that runs eagerly. What an op that it cannot spell makes becomes an input."""
+class Recorder(TorchFunctionMode, Eager):
+    """What an op that it cannot spell makes becomes an input."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,0 +1,1 @@
+"""The runner's side of ``assert_compiles``, which is called in its user's own process."""

@@ -1,0 +1,136 @@
+"""Running checks in other processes, so that a crash or a hang of compiled code fails one test."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import faulthandler
+import functools
+import gc
+import re
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.utils import _python_dispatch
+
+from .. import devices
+from ..failures import cause_of
+from ..models.subject import Inputs, Subject
+from ..processes import logs, resources, starting
+from ..processes.notes import Note
+from ..processes.pool import DUMP_STACK, Assignment, Limits, Pool
+from ..protocol import Job, Model, Settings
+from ..records import Record, Status
+from . import sending
+from .checks import Check
+
+_ACCELERATORS = ("cuda", "xpu")
+
+
+def run(checks: Sequence[Check]) -> list[Record]:
+    """In forks, or else in fresh interpreters. What cannot be sent to one runs in this process."""
+    with tempfile.TemporaryDirectory(prefix="compilegate-") as scratch:
+        on_the_cpu = checks[0].settings.device == "cpu"
+        # Dynamo opens any accelerator that there is, and none survives a fork.
+        if sys.platform == "linux" and on_the_cpu and not any(map(devices.count, _ACCELERATORS)):
+            _warm_up("inductor" if checks[0].settings.uses_inductor else "aot_eager")
+            return _in_workers(checks, scratch, functools.partial(_fork, checks))
+        parcel = Path(scratch, "checks.pickle")
+        try:
+            sending.pack(checks, parcel)
+        except Exception as error:
+            unsent = cause_of(error).text
+        else:
+            start = functools.partial(starting.spawn, "assert", str(parcel))
+            records = _in_workers(checks, scratch, start)
+            if not (unsent := next((r.cause for r in records if r.status is Status.NOT_RUN), "")):
+                return records
+    print(f"compilegate: the model is checked in this process ({unsent})", file=sys.stderr)
+    return [check.run(in_the_users_process=True) for check in checks]
+
+
+def work_on(parcel: Path, assignment: Assignment) -> None:
+    """The life of a fresh interpreter."""
+    assert assignment.model is not None
+    try:
+        check = sending.unpack(parcel, assignment.model)
+    except Exception as error:
+        unsent = Record(str(assignment.model), Status.NOT_RUN, (cause_of(error),))
+        return Note(unsent).write(Path(assignment.result))
+    return _work(check, assignment)
+
+
+def _in_workers(
+    checks: Sequence[Check], scratch: str, start: Callable[[Assignment], int]
+) -> list[Record]:
+    models = tuple(replace(check.model, name=str(at)) for at, check in enumerate(checks))
+    pool = Pool(Job(checks[0].settings, models, scratch), start, lambda: time.sleep(0.01))
+    cores = resources.cores()
+    try:
+        records = sorted(pool.run(Limits(cores, cores)), key=lambda record: record.name)
+    finally:
+        pool.kill_all()
+    for record in records:
+        sys.stderr.write(logs.tail(Path(record.log)).decode(errors="replace"))
+    return records
+
+
+def _work(check: Check, assignment: Assignment) -> None:
+    faulthandler.enable(2)
+    faulthandler.register(DUMP_STACK, 2, chain=True)
+    result = Path(assignment.result)
+    earlier = left.record if (left := Note.read(result)) else None
+    check = replace(check, model=replace(check.model, name=str(assignment.model)))
+    torch._dynamo.reset()
+    Note(check.run(lambda note: note.write(result), earlier)).write(result)
+
+
+def _fork(checks: Sequence[Check], assignment: Assignment) -> int:
+    def work(assignment: Assignment) -> None:
+        assert assignment.model is not None
+        atexit._clear()  # the user's hooks would delete the user's temporary files
+        gc.freeze()
+        if compilers := sys.modules.get("torch._inductor.async_compile"):
+            compilers.AsyncCompile.pool.cache_clear()  # its threads are gone
+        sys.stdout = sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+        _on_a_new_thread(functools.partial(_work, checks[assignment.model], assignment))
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks")
+        return starting.fork(work, assignment)
+
+
+def _on_a_new_thread(work: Callable[[], None]) -> None:
+    """The OpenMP pool of the thread that forked is gone, and a parallel op would wait for it."""
+    modes = [
+        *torch.overrides._get_current_function_mode_stack(),
+        *_python_dispatch._get_current_dispatch_mode_stack(),
+    ]
+
+    def under_the_same_modes() -> None:
+        with ExitStack() as stack:
+            for mode in modes:
+                stack.enter_context(mode)
+            work()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(contextvars.copy_context().run, under_the_same_modes).result()
+
+
+@functools.cache
+def _warm_up(backend: str) -> None:
+    """What the compiler sets up on first use is then paid for once, and not by every fork."""
+    config = torch._inductor.config
+    passes = {name: None for name in config.get_config_copy() if re.search("custom.*_pass$", name)}
+    with torch.inference_mode(False), config.patch(passes), torch.enable_grad():
+        subject = Subject(torch.nn.LayerNorm(32), Inputs.of(torch.arange(64.0).view(2, 32)), 2)
+        settings = Settings(backend=backend, mode="training", iterations=1)
+        Check(subject, Model("", "call", ""), settings, backend).run(in_the_users_process=True)

@@ -1,0 +1,112 @@
+"""Whether a comparison could have failed, and finding input values with which it can."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from ..failures import failing_as
+from ..nests import Opaque
+from ..records import ModelFailure, Status
+from ..tensors import dense, same_bits
+from .batches import WAYS, Way, seeded
+from .bounds import Bound
+from .eager import Eager
+from .observation import Key, Observation
+from .trial import Trial
+
+_STUCK = "eager refuses other input values, so code that ignores new inputs would pass"
+
+
+@dataclass(frozen=True)
+class FirstRun:
+    """``doubt`` says why the steps could not be told apart, if that leaves the check blind."""
+
+    seen: Observation
+    compiles_itself: bool
+    doubt: str = ""
+
+
+def first_eager_run(trial: Trial) -> FirstRun:
+    """Leaves the trial with the first other values that eager takes, and that show something."""
+    if not any(batch.made == "other values" for batch in trial.batches):
+        return _run(trial)
+    taken: dict[Way, FirstRun] = {}
+    for way in WAYS:
+        if way is not WAYS[0]:
+            trial.vary(way)
+        try:
+            run = _run(trial)
+        except ModelFailure as failure:
+            if failure.status is Status.EAGER_1ST_RUN_FAIL and trial.running.made == "other values":
+                continue  # these are of our making, so a model that refuses them is not at fault
+            raise
+        has_inputs = any(example.tensors() for example in trial.subject.examples)
+        if not has_inputs or not (blindness(trial, run.seen, {}) or _steps_are_alike(run.seen)):
+            return run
+        taken[way] = run
+    chosen = next(iter(taken), None)
+    trial.vary(chosen)
+    run = taken[chosen] if chosen else _run(trial)
+    # What takes quite other values, and answers as before, does not depend on them.
+    return replace(run, doubt=_STUCK) if seeded not in taken and _steps_are_alike(run.seen) else run
+
+
+def _run(trial: Trial) -> FirstRun:
+    try:
+        with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
+            return FirstRun(trial.observe(eager := Eager()), eager.met_compiled)
+    except ModelFailure as failure:
+        freed = "backward through the graph a second time" in str(failure.__cause__)
+        if freed and trial.step == 1 and not trial.steps_itself:
+            trial.steps_itself = True
+            return _run(trial)
+        if trial.running.made == "larger":
+            grown = ", ".join(trial.dynamic_dims)
+            hint = f" (with one more sample in input {grown}; set dynamic_dims if wrong)"
+            failure.cause = replace(failure.cause, text=failure.cause.text + hint)
+        raise
+
+
+def blindness(trial: Trial, eager: Observation, bounds: Mapping[Key, Bound]) -> str:
+    """Why a wrong result might match this one. With no ``bounds``, a match is to the bit."""
+
+    def live(key: Key, value: Any) -> bool:
+        if not isinstance(value, Tensor) or not value.numel():
+            return False
+        if key in bounds:
+            return bounds[key].can_fail
+        return bool(dense(value).nan_to_num(0.0, 0.0, 0.0).any())
+
+    if eager.unowned_weights:
+        return (
+            f"{eager.unowned_weights} of its weights are kept where they cannot be found, so their "
+            "gradients cannot be compared; return an nn.Module that has them"
+        )
+    for key, value in eager.outputs.items():
+        if isinstance(value, Opaque):
+            return f"{key} is a {value.kind}, which cannot be seen into; return its tensors instead"
+    outputs = {key: value for key, value in eager.outputs.items() if isinstance(value, Tensor)}
+    computed = {key: outputs[key] for key in outputs if key not in eager.passed_through}
+    groups = {"output": computed or {**eager.state, **eager.gradients}}
+    if trial.needs_gradients:
+        groups["gradient"] = eager.gradients
+    for kind, tensors in groups.items():
+        if not any(live(key, value) for key, value in tensors.items()):
+            return f"every {kind} is missing, zero, not finite or lost in rounding error"
+    shown = {key.path for key, value in outputs.items() if not dense(value).isnan().all()}
+    lost = (key for key, value in outputs.items() if value.numel() and key.path not in shown)
+    return next((f"{key} is NaN in eager too" for key in lost), "")
+
+
+def _steps_are_alike(eager: Observation) -> bool:
+    def results(step: int) -> dict[Key, Any]:
+        values = {**eager.outputs, **eager.state}.items()
+        return {key._replace(step=None): value for key, value in values if key.step == step}
+
+    first, second = results(1), results(2)
+    has_tensors = any(isinstance(value, Tensor) for value in first.values())
+    return has_tensors and all(same_bits(value, second.get(key)) for key, value in first.items())

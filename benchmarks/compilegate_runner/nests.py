@@ -1,0 +1,176 @@
+"""Seeing into the objects that hold tensors: containers, attributes, closures and partials."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import functools
+import gc
+import sys
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+PLAIN = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
+_NAMED = (type, ModuleType, enum.Enum, torch.layout, torch.memory_format, torch.Generator)
+_SEQUENCES = (list, tuple, deque, UserList)
+_OPEN = (FunctionType, MethodType, functools.partial, SimpleNamespace, UserDict, UserList)
+_MACHINERY = ("_pytest", "pytest", "numpy", "sympy", "triton")
+_DEEPEST = 64
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Stands for an object that may hold tensors where we cannot look."""
+
+    kind: str
+
+    def __str__(self) -> str:
+        return f"<{self.kind}>"
+
+
+def leaves(value: Any, name: str, *, actors: bool = True) -> Iterator[tuple[str, Any]]:
+    """Name every tensor and plain value in a nest. Containers are listed too, by their type.
+
+    Modules, optimizers and functions are ``actors``. If that is false, they are given as they are.
+    """
+
+    def visit(value: Any, name: str, within: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+        kind = type(value).__name__.removeprefix("immutable_")
+        if isinstance(value, (Tensor, *PLAIN)) or (not actors and is_actor(value)):
+            yield name, value
+        elif (tensor := as_tensor(value)) is not None:
+            yield name, tensor
+        elif id(value) not in within and (len(within) == _DEEPEST or _hides_its_contents(value)):
+            yield name, Opaque(kind)
+            return
+        else:
+            yield name, f"<{kind}>"
+        if id(value) not in within and (actors or not is_actor(value)):
+            for key, member in _members(value):
+                yield from visit(member, name + key, (*within, id(value)))
+
+    return visit(value, name, ())
+
+
+def tensors_in(value: Any, name: str = "") -> dict[str, Tensor]:
+    return {path: leaf for path, leaf in leaves(value, name) if isinstance(leaf, Tensor)}
+
+
+def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Copy a nest with each tensor replaced. One that appears twice stays one, as actors do."""
+    found = {id(leaf): leaf for _, leaf in leaves(value, "", actors=False)}
+    memo = {key: leaf for key, leaf in found.items() if is_actor(leaf)}
+    memo.update({key: change(leaf) for key, leaf in found.items() if isinstance(leaf, Tensor)})
+    return copy.deepcopy(value, memo)
+
+
+def is_actor(value: Any) -> bool:
+    kinds = (nn.Module, torch.optim.Optimizer, FunctionType, MethodType, functools.partial)
+    return isinstance(value, kinds)
+
+
+def as_tensor(value: Any) -> Tensor | None:
+    """A copy of a real number or of an array of numbers."""
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
+        return torch.from_numpy(numpy.array(value))
+    return torch.tensor(value) if isinstance(value, float | complex) else None
+
+
+def is_machinery(module: str) -> bool:
+    """Python's, pytest's and the compiler's own objects, which are no part of a model."""
+    top = module.partition(".")[0]
+    private = module.startswith(("torch._", "torch.fx.graph", "torch.fx.node"))
+    return private or top in sys.stdlib_module_names or top in _MACHINERY
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """What an object keeps by name. For a function, that includes its variables and defaults."""
+    if isinstance(value, (*PLAIN, *_NAMED)):
+        return {}
+    if not isinstance(value, (*_OPEN, nn.Module)) and is_machinery(type(value).__module__):
+        return {}
+    found = dict(getattr(value, "__dict__", ()))
+    for name in slots_of(value):
+        with suppress(AttributeError):
+            found[name] = object.__getattribute__(value, name)
+    if isinstance(value, FunctionType):
+        found["defaults"] = (value.__defaults__, value.__kwdefaults__)
+        for name, cell in cells_of(value).items():
+            with suppress(ValueError):  # a variable that was never set
+                found[name] = cell.cell_contents
+    elif isinstance(value, MethodType):
+        found = {"self": value.__self__, "function": value.__func__}
+    elif isinstance(value, functools.partial):
+        found = {"func": value.func, "args": value.args, "keywords": value.keywords}
+    return found
+
+
+def slots_of(value: Any) -> list[str]:
+    declared = (vars(kind).get("__slots__", ()) for kind in type(value).__mro__)
+    names = [name for slots in declared for name in ([slots] if isinstance(slots, str) else slots)]
+    return [name for name in names if name not in ("__dict__", "__weakref__")]
+
+
+def cells_of(function: FunctionType) -> dict[str, Any]:
+    if is_machinery(function.__globals__.get("__name__", "")):
+        return {}
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def label(key: Any, position: int) -> str:
+    """A key as part of a name, which must read the same in every run."""
+    steady = isinstance(key, (*PLAIN, float, enum.Enum))
+    if isinstance(key, tuple):
+        steady = all(isinstance(part, (*PLAIN, float, torch.Size)) for part in key)
+    return f"[{key!r}]" if steady else f"[#{position}]"
+
+
+def _members(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, Tensor):
+        held = vars(value).items() if type(value) in (Tensor, nn.Parameter) else ()
+        return [(f".{name}", member) for name, member in held if isinstance(member, Tensor)]
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=repr)
+    if isinstance(value, Mapping):
+        items = [(label(key, at), member) for at, (key, member) in enumerate(value.items())]
+    elif isinstance(value, _SEQUENCES):
+        items = [(f"[{index}]", member) for index, member in enumerate(value)]
+    else:
+        return [(f".{name}", member) for name, member in attributes(value).items()]
+    listed = {id(member) for _, member in items}
+    return items + [
+        (f".{name}", member)
+        for name, member in attributes(value).items()
+        if isinstance(member, Tensor) and id(member) not in listed
+    ]
+
+
+def _hides_its_contents(value: Any) -> bool:
+    if isinstance(value, (*_NAMED, *_OPEN, *_SEQUENCES, Mapping, set, frozenset, nn.Module)):
+        return False
+    if isinstance(value, Iterator) and not hasattr(value, "__dict__"):
+        return True
+    if is_machinery(type(value).__module__) and not _is_native(value):
+        return holds_tensors(value)  # a queue or a future, say
+    return _is_native(value) or not (hasattr(value, "__dict__") or hasattr(value, "__slots__"))
+
+
+def _is_native(value: Any) -> bool:
+    return type(type(value)).__name__ == "pybind11_type"
+
+
+def holds_tensors(value: Any, depth: int = 4) -> bool:
+    """Asks the garbage collector, which also sees into objects that are written in C."""
+    if isinstance(value, Tensor):
+        return True
+    if not depth or isinstance(value, type | ModuleType | FunctionType):
+        return False
+    return any(holds_tensors(member, depth - 1) for member in gc.get_referents(value))

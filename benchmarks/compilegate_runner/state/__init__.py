@@ -1,0 +1,1 @@
+"""What a model keeps between calls, and how a run is kept from changing it."""
