@@ -15,10 +15,10 @@ import torch
 from . import compiling, devices, evidence
 from .failures import cause_of, failing_as, shortened
 from .judging.trial import Trial
-from .kernels.keeping import keep_kernels, tally
+from .kernels.keeping import joint_builds_used, keep_kernels, tally
 from .models.loading import load
 from .processes.notes import Note
-from .processes.pool import DUMP_STACK, Assignment
+from .processes.pool import DUMP_STACK, JOINT, Assignment
 from .protocol import Job, Model, Settings
 from .records import ModelFailure, Record, Status
 from .references import resolve
@@ -34,7 +34,7 @@ def settle(job: Job, assignment: Assignment) -> None:
     os.environ["TRITON_CACHE_DIR"] = os.path.join(assignment.cache, "triton")
     if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
         torch._inductor.config.compile_threads = assignment.compile_threads
-    keep_kernels(job.kernel_store, job.scratch, job.settings.device)
+    keep_kernels(job.kernel_store, job.scratch, job.settings.device, together=assignment.together)
     # Early, because importing a vendor's backend may be what registers its device.
     compiling.find_backend(job.settings.backend)
     devices.select(job.settings.device, assignment.device)
@@ -92,7 +92,9 @@ def _run(job: Job, model: Model, result: Path) -> Record:
 
     def finished(record: Record) -> Record:
         timings = {"load": loading, **record.timings}
-        effects = {**record.effects, **(tally().counts() if job.kernel_store else {})}
+        effects = dict(record.effects)
+        if job.kernel_store:
+            effects.update({**tally().counts(), JOINT: joint_builds_used()})
         return replace(
             record, batch_size=trial.subject.batch_size, timings=timings, effects=effects
         )

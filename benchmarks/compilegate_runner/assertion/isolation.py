@@ -23,10 +23,11 @@ from torch.utils import _python_dispatch
 
 from .. import devices
 from ..failures import cause_of
+from ..kernels.keeping import joint_builds_used, keep_kernels
 from ..models.subject import Inputs, Subject
 from ..processes import logs, resources, starting
 from ..processes.notes import Note
-from ..processes.pool import DUMP_STACK, Assignment, Limits, Pool
+from ..processes.pool import DUMP_STACK, JOINT, Assignment, Limits, Pool
 from ..protocol import Job, Model, Settings
 from ..records import Record, Status
 from . import sending
@@ -35,22 +36,25 @@ from .checks import Check
 _ACCELERATORS = ("cuda", "xpu")
 
 
-def run(checks: Sequence[Check]) -> list[Record]:
+def run(checks: Sequence[Check], kernel_store: str) -> list[Record]:
     """In forks, or else in fresh interpreters. What cannot be sent to one runs in this process."""
     with tempfile.TemporaryDirectory(prefix="compilegate-") as scratch:
+        models = tuple(replace(check.model, name=str(at)) for at, check in enumerate(checks))
+        job = Job(checks[0].settings, models, scratch, kernel_store=kernel_store)
+        kept = (kernel_store, _notes().name)
         on_the_cpu = checks[0].settings.device == "cpu"
         # Dynamo opens any accelerator that there is, and none survives a fork.
         if sys.platform == "linux" and on_the_cpu and not any(map(devices.count, _ACCELERATORS)):
             _warm_up("inductor" if checks[0].settings.uses_inductor else "aot_eager")
-            return _in_workers(checks, scratch, functools.partial(_fork, checks))
+            return _in_workers(job, functools.partial(_fork, checks, kept))
         parcel = Path(scratch, "checks.pickle")
         try:
-            sending.pack(checks, parcel)
+            sending.pack(checks, kept, parcel)
         except Exception as error:
             unsent = cause_of(error).text
         else:
             start = functools.partial(starting.spawn, "assert", str(parcel))
-            records = _in_workers(checks, scratch, start)
+            records = _in_workers(job, start)
             if not (unsent := next((r.cause for r in records if r.status is Status.NOT_RUN), "")):
                 return records
     print(f"compilegate: the model is checked in this process ({unsent})", file=sys.stderr)
@@ -61,18 +65,21 @@ def work_on(parcel: Path, assignment: Assignment) -> None:
     """The life of a fresh interpreter."""
     assert assignment.model is not None
     try:
-        check = sending.unpack(parcel, assignment.model)
+        check, kept = sending.unpack(parcel, assignment.model)
     except Exception as error:
         unsent = Record(str(assignment.model), Status.NOT_RUN, (cause_of(error),))
         return Note(unsent).write(Path(assignment.result))
-    return _work(check, assignment)
+    return _work(check, kept, assignment)
 
 
-def _in_workers(
-    checks: Sequence[Check], scratch: str, start: Callable[[Assignment], int]
-) -> list[Record]:
-    models = tuple(replace(check.model, name=str(at)) for at, check in enumerate(checks))
-    pool = Pool(Job(checks[0].settings, models, scratch), start, lambda: time.sleep(0.01))
+@functools.cache
+def _notes() -> tempfile.TemporaryDirectory[str]:
+    """What the C++ compiler says of itself is asked once in a run of pytest."""
+    return tempfile.TemporaryDirectory(prefix="compilegate-")
+
+
+def _in_workers(job: Job, start: Callable[[Assignment], int]) -> list[Record]:
+    pool = Pool(job, start, lambda: time.sleep(0.01))
     cores = resources.cores()
     try:
         records = sorted(pool.run(Limits(cores, cores)), key=lambda record: record.name)
@@ -83,17 +90,23 @@ def _in_workers(
     return records
 
 
-def _work(check: Check, assignment: Assignment) -> None:
+def _work(check: Check, kept: tuple[str, str], assignment: Assignment) -> None:
     faulthandler.enable(2)
     faulthandler.register(DUMP_STACK, 2, chain=True)
     result = Path(assignment.result)
     earlier = left.record if (left := Note.read(result)) else None
     check = replace(check, model=replace(check.model, name=str(assignment.model)))
     torch._dynamo.reset()
-    Note(check.run(lambda note: note.write(result), earlier)).write(result)
+    keep_kernels(*kept, check.settings.device, together=assignment.together)
+
+    def progress(note: Note) -> None:
+        effects = {**note.record.effects, JOINT: joint_builds_used()}
+        replace(note, record=replace(note.record, effects=effects)).write(result)
+
+    progress(Note(check.run(progress, earlier)))
 
 
-def _fork(checks: Sequence[Check], assignment: Assignment) -> int:
+def _fork(checks: Sequence[Check], kept: tuple[str, str], assignment: Assignment) -> int:
     def work(assignment: Assignment) -> None:
         assert assignment.model is not None
         atexit._clear()  # the user's hooks would delete the user's temporary files
@@ -101,7 +114,7 @@ def _fork(checks: Sequence[Check], assignment: Assignment) -> int:
         if compilers := sys.modules.get("torch._inductor.async_compile"):
             compilers.AsyncCompile.pool.cache_clear()  # its threads are gone
         sys.stdout = sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-        _on_a_new_thread(functools.partial(_work, checks[assignment.model], assignment))
+        _on_a_new_thread(functools.partial(_work, checks[assignment.model], kept, assignment))
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks")

@@ -36,7 +36,7 @@ _NEWER_TF32 = ("cuda.matmul", "cudnn.conv", "cudnn.rnn")
 _ATTENTION = ("flash", "mem_efficient", "math", "cudnn")
 
 
-def pack(checks: Sequence[Check], parcel: Path) -> None:
+def pack(checks: Sequence[Check], kept: tuple[str, str], parcel: Path) -> None:
     """Raises if anything cannot be pickled."""
     import cloudpickle  # type: ignore[import-not-found, unused-ignore]
 
@@ -45,15 +45,15 @@ def pack(checks: Sequence[Check], parcel: Path) -> None:
     known = isinstance(backend, str) and backend in ("inductor", *EXPORTERS)
     sent = [check if known else replace(check, backend=lookup_backend(backend)) for check in checks]
     with parcel.open("wb") as file:
-        pickle.dump((sys.path, list(_settings())), file)
+        pickle.dump((sys.path, list(_settings()), kept), file)
         configs = {name: importlib.import_module(name).get_config_copy() for name in _CONFIGS}
         cloudpickle.dump((configs, sent, list(map(_fingerprint, sent))), file)
 
 
-def unpack(parcel: Path, index: int) -> Check:
+def unpack(parcel: Path, index: int) -> tuple[Check, tuple[str, str]]:
     """Raises unless it behaves as it did before: a patch of the user's, say, does not travel."""
     with parcel.open("rb") as file:
-        sys.path[:], settings = pickle.load(file)
+        sys.path[:], settings, kept = pickle.load(file)
         configs, checks, fingerprints = pickle.load(file)
     for apply, *arguments in settings:
         apply(*arguments)
@@ -64,8 +64,7 @@ def unpack(parcel: Path, index: int) -> Check:
     pairs = zip(_fingerprint(checks[index]), fingerprints[index], strict=True)
     if not all(math.isclose(ours, theirs, rel_tol=1e-4) for ours, theirs in pairs):
         raise RuntimeError("eager gives other results in another process")
-    check: Check = checks[index]
-    return check
+    return checks[index], kept
 
 
 def _settings() -> Iterator[tuple[Any, ...]]:

@@ -60,6 +60,7 @@ def from_transformers(model: Model, batch_size: int, pretrained: bool) -> Subjec
         kind = getattr(transformers, (config.architectures or ["AutoModel"])[0])
         pretrained = pretrained or any(Path(weights).glob("*.safetensors"))
     _quieten(config)
+    config.use_cache = model.config.get("use_cache", False)
     if pretrained:
         module = kind.from_pretrained(weights, config=config)
     else:
@@ -68,8 +69,7 @@ def from_transformers(model: Model, batch_size: int, pretrained: bool) -> Subjec
 
 
 def _quieten(config: Any) -> None:
-    """Switch off the cache and dropout. Layers copy the rates, so this precedes construction."""
-    config.use_cache = False
+    """Switch off dropout. Layers copy the rates, so this precedes construction."""
     for key, value in json.loads(config.to_json_string(use_diff=False)).items():
         if isinstance(value, float) and {"dropout", "pdrop", "layerdrop"} & set(key.split("_")):
             setattr(config, key, 0.0)

@@ -86,7 +86,9 @@ class Forks:
             task(say)
 
         result, log, cache = paths
-        assignment = Assignment(None, result, log, cache, device=0, compile_threads=1)
+        assignment = Assignment(
+            None, result, log, cache, device=0, compile_threads=1, together=False
+        )
         return _Child(starting.fork(work, assignment, self.private_fd), folder)
 
 

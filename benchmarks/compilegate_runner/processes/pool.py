@@ -19,6 +19,8 @@ from . import logs
 from .notes import Note, with_finding
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
+JOINT = "kernels_built_together"
+_OF_KERNELS = (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN, Status.CRASHED)
 _POLL_SECONDS = 0.02
 _SECONDS_TO_DUMP = 2
 _GIGABYTES_A_WORKER = 2.75
@@ -36,6 +38,7 @@ class Assignment:
     device: int
     compile_threads: int
     compiles: bool = True  # a preflight may only look at the device
+    together: bool = True  # a graph's kernels may be built in one go
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class Pool:
         return self._job.models[index].gigabytes * factor
 
     def _launch(
-        self, index: int | None, limits: Limits, *, resuming: bool = False, compiles: bool = True
+        self, index: int | None, limits: Limits, *, resuming: bool = False, **how: bool
     ) -> None:
         job = self._job
         model = None if index is None else job.models[index]
@@ -149,7 +152,7 @@ class Pool:
                 2 if job.settings.device == "cpu" else 1,
                 limits.cores // min(limits.workers, len(job.models)),
             ),
-            compiles=compiles,
+            **how,
         )
         timeout = (model.timeout or job.timeout) if model else min(max(job.timeout, 60), 300)
         self._running[self._start(assignment)] = _Running(
@@ -192,15 +195,32 @@ class Pool:
                 peak_gigabytes=usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
             )
             starved = (code == -signal.SIGKILL and not late) or record.status in _OUT_OF_MEMORY
-            if not (starved and worker.shared) and self._has_probes_left(worker, record):
-                Note(record).write(Path(worker.assignment.result))
-                self._launch(worker.assignment.model, worker.limits, resuming=True)
+            if not (starved and worker.shared) and self._goes_on(worker, record):
                 continue
             cache = Path(worker.assignment.log).with_name("cache")
             if record.status is not Status.PASS:
                 logs.keep_generated_code(cache, cache.with_name(logs.CODE))
             shutil.rmtree(cache, ignore_errors=True)
             yield worker, record, starved
+
+    def _goes_on(self, worker: _Running, record: Record) -> bool:
+        """What failed with kernels that were built together is run again with Inductor's own."""
+        index, together = worker.assignment.model, worker.assignment.together
+        left: Record | None = record
+        if together and index is not None and self._may_be_the_builds(record):
+            together, left = False, _without_failures(record)
+        elif not self._has_probes_left(worker, record):
+            return False
+        if left:
+            Note(left).write(Path(worker.assignment.result))
+        self._launch(index, worker.limits, resuming=left is not None, together=together)
+        return True
+
+    def _may_be_the_builds(self, record: Record) -> bool:
+        job, parts = self._job, (record, *record.probes)
+        could = job.kernel_store and job.settings.uses_inductor and job.settings.device == "cpu"
+        did = record.effects.get(JOINT, could) or (could and record.status is Status.CRASHED)
+        return bool(did) and any(part.status in _OF_KERNELS for part in parts)
 
     def _has_probes_left(self, worker: _Running, record: Record) -> bool:
         """A probe may end its process, or leave the device unusable. A new one runs the rest."""
@@ -210,6 +230,16 @@ class Pool:
         passed = record.without_probes().status is Status.PASS
         done = {probe.name for probe in record.probes}
         return passed and bool(done) and not done.issuperset(self._job.models[index].probes)
+
+
+def _without_failures(record: Record) -> Record | None:
+    """A failure of ``steps`` may have taken the calls of the other probes."""
+    kept = record.without_probes()
+    failed = [probe.name for probe in record.probes if probe.status in _OF_KERNELS]
+    for probe in record.probes:
+        if probe.name not in failed and "steps" not in failed:
+            kept = kept.with_probe(probe)
+    return None if record.without_probes().causes else kept
 
 
 def _is_stuck(worker: _Running) -> bool:

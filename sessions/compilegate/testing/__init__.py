@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any
 from compilegate_runner.protocol import Model, Settings
 from compilegate_runner.records import Record, Status
 
+from ..support.cache import cache_directory
 from ..support.errors import UsageError
 from ..support.probes import chosen_probes
 from .findings import broken_budgets, excuses_of, findings_of, unexcused
@@ -81,7 +83,8 @@ def assert_compiles(
     row = replace(row, **chosen_probes(probes)._asdict())
     subject = replace(subject, loss=loss, script=script)
     asked = checks.Check(subject, row, settings, resolved, locate=locate)
-    records = _those_that_ran(name, isolation.run(checks.checks_of(asked, training)))
+    store = _kernel_store() if settings.uses_inductor else ""
+    records = _those_that_ran(name, isolation.run(checks.checks_of(asked, training), store))
     limits = {"breaks": max_graph_breaks, "recompiles": max_recompiles}
     budgets = {metric: limit for metric, limit in limits.items() if limit is not None}
     findings = [*findings_of(records), *broken_budgets(records, budgets)]
@@ -93,6 +96,11 @@ def assert_compiles(
             )
         heading = f"{name} does not compile faithfully with {settings.backend}:"
         raise AssertionError("\n  ".join([heading, *lines]))
+
+
+@functools.cache
+def _kernel_store() -> str:
+    return str(cache_directory("kernels"))
 
 
 def _those_that_ran(name: str, records: list[Record]) -> list[Record]:
