@@ -9,7 +9,7 @@ import torch
 from torch._inductor import exc
 from torch._inductor.async_compile import AsyncCompile
 
-from compilegate_runner.kernels.keeping import joint_builds_used, keep_kernels, own_builds, tally
+from compilegate_runner.kernels.keeping import NOTES, STORE, joint_builds_used, keep_kernels, tally
 
 HEADER = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 
@@ -51,9 +51,9 @@ def both_ways():
     assert not joint_builds_used()
     together = run()
     assert joint_builds_used() and libraries() == 1
-    with own_builds():
-        assert torch.equal(run(), together)
-    assert libraries() == 3
+    keep_kernels(os.environ[STORE], os.path.dirname(os.environ[NOTES]), "cpu", together=False)
+    assert torch.equal(run(), together)
+    assert not joint_builds_used() and libraries() == 3
     return tally().counts()
 
 

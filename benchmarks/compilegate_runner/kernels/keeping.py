@@ -8,8 +8,7 @@ import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,33 +31,18 @@ def keep_kernels(store: str, scratch: str, device: str, *, together: bool = True
     """Dynamo, AOTAutograd and Inductor are not touched: only what they hand to other compilers.
 
     This lasts as long as the process. ``scratch`` is for all processes of one run.
+    Without ``together``, whatever is compiled from now on gets Inductor's own builds.
     """
     if store:
         _install(store, scratch, device)
         _joining.on, _joining.used = together, False
-        _forget_loaded_graphs()
+        # Of Inductor's caches, only this one ties a graph to binaries and not to their sources.
+        with suppress(KeyError, AttributeError):
+            sys.modules["torch._inductor.codecache"].PyCodeCache.cache_clear()
 
 
 def joint_builds_used() -> bool:
     return _joining.used
-
-
-@contextmanager
-def own_builds() -> Iterator[None]:
-    """What is compiled meanwhile gets each kernel as Inductor itself builds it."""
-    before, _joining.on = _joining.on, False
-    _forget_loaded_graphs()
-    try:
-        yield
-    finally:
-        _joining.on = before
-
-
-def _forget_loaded_graphs() -> None:
-    """Of Inductor's caches, only this one ties a graph to binaries and not to their sources."""
-    codecache = sys.modules.get("torch._inductor.codecache")
-    if codecache and hasattr(codecache.PyCodeCache, "cache_clear"):
-        codecache.PyCodeCache.cache_clear()
 
 
 @functools.cache

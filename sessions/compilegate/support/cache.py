@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import re
 import tempfile
@@ -12,11 +13,14 @@ from pathlib import Path
 
 import platformdirs
 
+from compilegate_runner.kernels.store import Store
+
 from .console import notice
 from .errors import UsageError
 from .files import digest, file_name
 
 SCRATCH_PREFIX = "compilegate-"
+_LIMIT, _USUAL_GIGABYTES = "COMPILEGATE_KERNEL_GB", 2
 
 
 def cache_directory(*parts: str) -> Path:
@@ -46,6 +50,19 @@ def shell_safe(folder: Path) -> Path:
     with suppress(FileExistsError):
         (links / digest(folder)).symlink_to(folder)
     return links / digest(folder)
+
+
+def trimmed_store(unused_days: float = math.inf) -> tuple[Store, int]:
+    """The store, within its limit, and the number of kernels that it lost to get there."""
+    text = os.environ.get(_LIMIT, "").strip()
+    try:
+        gigabytes = float(text or _USUAL_GIGABYTES)
+    except ValueError:
+        gigabytes = math.nan
+    if not gigabytes >= 0:
+        raise UsageError(f"{_LIMIT} is {text[:40]!r}. Set it to a number of gigabytes, such as 2.")
+    store = Store(cache_directory("kernels"))
+    return store, store.evict(gigabytes * 1e9, unused_days * 86_400)
 
 
 @contextmanager
