@@ -124,7 +124,7 @@ def _inductor_switch(key: str, value: Any) -> tuple[Any, str, Any]:
         owner = functools.reduce(getattr, path, torch._inductor.config)
         getattr(owner, name)
     except AttributeError:
-        known = list(torch._inductor.config.shallow_copy_dict())
+        known = list(torch._inductor.config.get_config_copy())
         raise UnknownName(f"Inductor option in torch {torch.__version__}:", key, known) from None
     return owner, name, value
 

@@ -58,7 +58,7 @@ def missing(trial: Trial, effects: Mapping[str, Any], generated: Sequence[str]) 
     """Each option that was asked for, had something to act on, and left no trace."""
     settings, code = trial.settings, "\n".join(generated)
     # Inductor writes a smaller constant into its kernels. On a CPU it tunes only frozen weights.
-    has_weights = any(weight.numel() > 8 for weight in trial.subject.module.parameters())
+    has_weights = any(weight.data.numel() > 8 for weight in trial.subject.module.parameters())
     can_tune = bool(_TUNABLE.search(code)) and (settings.device != "cpu" or settings.freezing)
     freezes = settings.freezing and not settings.training and settings.backend != "aot_inductor"
     wraps = settings.backend == "inductor" and torch._inductor.config.cpp_wrapper

@@ -7,17 +7,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilegate_runner import faults
 from compilegate_runner.compiling import Compiler
 from compilegate_runner.judging.batches import other_values, same_inputs
 from compilegate_runner.judging.bounds import Bound, relative_floor
+from compilegate_runner.judging.eager import Call
 from compilegate_runner.judging.judge import Judge
-from compilegate_runner.judging.trial import Trial, call_eagerly
+from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.functions import as_module
 from compilegate_runner.models.subject import Inputs, Subject
 from compilegate_runner.protocol import Model, Settings
-from compilegate_runner.records import ModelFailure, Status
+from compilegate_runner.records import ModelFailure, Record, Status
 from compilegate_runner.tasks import accuracy
+from planted import faults
 
 shapes = st.lists(st.integers(1, 9), min_size=1, max_size=3)
 scales = st.integers(-20, 6).map(lambda power: 10.0**power)
@@ -35,8 +36,17 @@ def trial_of(function, *args, **settings):
     return Trial(subject, Model("m", "factory", ""), Settings(**settings))
 
 
+class Calling(Call):
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, module, inputs):
+        return self.function(module, inputs)
+
+
 def ruling(trial, change=lambda output: output):
-    return Judge(trial).rule(trial.observe(lambda *call: change(call_eagerly(*call))))
+    judge = Judge(trial)
+    return judge.rule(trial.observe(Calling(lambda *call: change(Call()(*call)))))
 
 
 @given(shapes, scales, seeds)
@@ -74,7 +84,7 @@ def test_a_wrong_dtype_does_not_hide_a_wrong_value():
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.bool])
 def test_whole_numbers_that_are_all_zero_are_no_signal(dtype):
-    record = ruling(trial_of(lambda x: (x > 99).to(dtype), torch.randn(4, 8)))
+    record = ruling(trial_of(lambda x: (x > 1e9).to(dtype), torch.randn(4, 8)))
     assert record.status is Status.NO_SIGNAL
 
 
@@ -106,7 +116,7 @@ def test_a_loss_that_cancels_blinds_the_check_only_if_it_is_the_users(users, sta
 def test_float64_may_round_otherwise_where_a_large_term_absorbs_every_nudge(error, status):
     x = torch.linspace(1, 2, 999, dtype=torch.float64).round()
     trial = trial_of(lambda x: (x * 1.1 + 1e6) - 1e6, x, dtype="float64")
-    exact = trial.observe(lambda module, inputs: inputs.args[0] * 1.1 + error)
+    exact = trial.observe(Calling(lambda module, inputs: inputs.args[0] * 1.1 + error))
     assert Judge(trial).rule(exact).status is status
 
 
@@ -139,15 +149,53 @@ def test_the_second_step_has_other_values_whatever_the_first_had(tensor):
     assert not same_inputs(batch, other_values(batch)) and torch.equal(batch.args[0], tensor)
 
 
-def test_steps_that_cannot_be_told_apart_are_a_caveat():
-    (caveat,) = ruling(trial_of(lambda x: x.sum(), torch.arange(5))).caveats
-    assert "same outputs" in caveat
+@pytest.mark.parametrize(
+    ("function", "example"),
+    [
+        (torch.sum, torch.arange(5)),
+        (lambda x: x.argmax(1), torch.randn(4, 8)),
+        (lambda x: x.sin() * x, torch.zeros(4, 8)),
+        (lambda x: (x > 5).float(), torch.rand(4, 8)),
+    ],
+)
+def test_other_values_are_sought_until_the_steps_differ_and_show_something(function, example):
+    trial = trial_of(function, example)
+    judge = Judge(trial)
+    stale = trial.observe(Calling(lambda *_: function(example)))
+    assert judge.rule(stale).status is Status.FAIL_ACCURACY
+    assert judge.rule(trial.observe()).status is Status.PASS
+
+
+def test_steps_that_could_not_differ_are_blind_unless_the_values_do_not_matter():
+    def only_ones(x):
+        assert (x == 1).all()
+        return x.sin()
+
+    assert ruling(trial_of(only_ones, torch.ones(4))).status is Status.NO_SIGNAL
+    assert ruling(trial_of(torch.ones_like, torch.randn(4))).status is Status.PASS
+
+
+def test_compiled_code_that_sides_with_fp64_is_not_at_fault():
+    x = torch.full((4,), 300.0, dtype=torch.float16) + torch.arange(4)
+    trial = trial_of(lambda x: x * x / x, x, dtype="float16")
+    judge = Judge(trial)
+    exact = trial.observe(Calling(lambda _, inputs: inputs.args[0].clone()))
+    assert judge.compare(exact).status is Status.PASS
+    halved = trial.observe(Calling(lambda _, inputs: inputs.args[0] / 2))
+    assert judge.compare(halved).status is Status.FAIL_ACCURACY
+
+
+def test_a_float32_output_that_went_through_16_bits_is_held_to_those():
+    trial = trial_of(lambda x: (x.bfloat16().sin().float(), x.cos()), torch.randn(64, 8))
+    unrounded = Calling(lambda _, inputs: (inputs.args[0].sin(), inputs.args[0].cos() * 1.002))
+    causes = Judge(trial).rule(trial.observe(unrounded)).causes
+    assert {cause.path for cause in causes} == {"output[1]"}
 
 
 def test_an_exception_in_the_judge_says_nothing_of_the_model():
     class OneGraph:
-        def counters(self):
-            return {"unique_graphs": 1}
+        def described(self):
+            return Record("m", Status.PASS)
 
     trial = trial_of(torch.sin, torch.randn(4, 8))
     broken = replace(trial.observe(), outputs=None)

@@ -96,7 +96,9 @@ def test_the_assertion_names_the_op_its_module_and_its_line(backend, training, o
 def test_a_probes_failure_is_located_too():
     model = nn.Sequential(nn.Embedding(10, 4), nn.Linear(4, 4))
     with pytest.raises(AssertionError, match="the first wrong op is embedding in 0"):
-        assert_compiles(model, torch.arange(6), backend=faulty.clamps_indices, locate=True)
+        assert_compiles(
+            model, torch.arange(6), backend=faulty.clamps_indices, locate=True, probes="errors"
+        )
 
 
 def test_the_assertion_leaves_no_trace_records_for_pytest_to_show(caplog):

@@ -11,13 +11,14 @@ from torch import nn
 
 from compilegate import UsageError
 from compilegate.testing import assert_compiles
-from compilegate_runner import faults, guest
+from compilegate_runner.assertion.checks import Check, checks_of
 from compilegate_runner.compiling import Compiler
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.probes.running import run_probes
 from compilegate_runner.protocol import PROBES, Model, Settings
-from compilegate_runner.records import Status
+from compilegate_runner.records import Record, Status
+from planted import faults
 
 
 def rows():
@@ -54,10 +55,12 @@ def failure(*arguments, **keywords):
     return str(raised.value)
 
 
-def record_of(model, args, probes, backend="eager", **settings):
+def record_of(model, args, probes, backend="eager", training=False):
+    """In this process, where a backend can be watched."""
     subject = subject_of((model, args), "test", has_script=False)
-    row = Model("m", "call", "", probes=probes, fixed_batch=True)
-    return guest.check(subject, row, Settings(backend="eager", **settings), backend)[0]
+    row = Model("m", "call", "", probes=probes, thorough=probes, fixed_batch=True)
+    (check,) = checks_of(Check(subject, row, Settings(backend="eager"), backend), training)
+    return check.run()
 
 
 @pytest.mark.parametrize(
@@ -75,9 +78,9 @@ def record_of(model, args, probes, backend="eager", **settings):
     ],
 )
 def test_a_fault_that_the_example_hides_is_found_by_its_probe(probe, model, args, backend, said):
-    assert_compiles(model, args, backend=backend, probes=[])
+    assert_compiles(model, args, backend=backend, probes=[], training=False)
     with pytest.raises(AssertionError, match=said) as raised:
-        assert_compiles(model, args, backend=backend, probes=probe)
+        assert_compiles(model, args, backend=backend, probes=probe, training=False)
     assert f"probe {probe}" in str(raised.value)
 
 
@@ -91,7 +94,7 @@ def test_dropout_is_on_only_in_its_probe():
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("factory", [models.conv_net, models.tokens, models.keywords])
 def test_a_sound_backend_passes_every_probe(factory, training):
-    record = record_of(*factory(), PROBES, mode="training" if training else "inference")
+    record = record_of(*factory(), PROBES, training=training)
     assert record.status is Status.PASS, record.causes
     assert [probe.name for probe in record.probes] == list(PROBES)
 
@@ -110,7 +113,7 @@ def test_probes_that_need_no_new_graph_compile_none():
         graphs.append(graph)
         return graph
 
-    record_of(*models.mlp(), ("metadata", "values", "steps", "errors"), counting)
+    record_of(*models.mlp(), ("metadata", "steps", "values"), counting)
     assert len(graphs) == 1
 
 
@@ -136,7 +139,7 @@ def test_float64_may_lose_digits_to_cancellation_but_not_fall_to_float32():
         return lambda graph, inputs: lambda x: [function(x)]
 
     x = torch.linspace(1, 2, 999, dtype=torch.float64)
-    assert_compiles(cancelling, x, backend=computing(lambda x: x * 0.1), probes=[])
+    assert_compiles(cancelling, x, backend=computing(lambda x: x * 0.1), probes=[], training=False)
     with pytest.raises(AssertionError, match="fail_accuracy"):
         narrowed = computing(lambda x: (x.float() * 0.1).double())
         assert_compiles(cancelling, x, backend=narrowed, probes=[])
@@ -146,7 +149,8 @@ def test_a_step_function_gets_no_such_allowance():
     def rounds_down(graph, example_inputs):
         return lambda x: [(x - 1e-6).floor()]
 
-    assert "rounded to halves" in failure(torch.floor, rows(), backend=rounds_down, probes="values")
+    causes = record_of(torch.floor, (rows(),), ("values",), rounds_down).causes
+    assert "input 0 rounded to halves" in [cause.variant for cause in causes]
 
 
 def adamw(model):
@@ -175,13 +179,11 @@ def test_clipping_does_not_hide_scaled_gradients():
     assert "after backward pass 1, the norm of all gradients" in said
 
 
-def test_a_script_that_falls_back_to_eager_fails_steps_and_otherwise_warns():
+def test_a_script_that_falls_back_to_eager_fails_with_no_probe():
     def many_calls(model):
         return [model(rows()) for _ in range(12)]
 
-    assert "fell_back" in failure(Counting(), script=many_calls, backend="eager")
-    with pytest.warns(UserWarning, match="recompile limit"):
-        assert_compiles(Counting(), script=many_calls, backend="eager", probes=[])
+    assert "fell_back" in failure(Counting(), script=many_calls, backend="eager", probes=[])
 
 
 def test_a_script_tells_no_gradient_from_zeros():
@@ -208,10 +210,11 @@ def test_a_budget_names_the_line():
     assert "torch._dynamo.graph_break()" in said
 
 
-def test_an_index_out_of_range_in_a_parallel_loop_does_not_abort_the_users_process():
+def test_an_index_out_of_range_in_a_parallel_loop_fails_one_test():
     with torch._inductor.config.patch({"cpp.threads": 2}):
-        assert_compiles(nn.Embedding(512, 64), torch.arange(32).view(2, 16), probes=["errors"])
-        assert torch._inductor.config.cpp.threads == 2
+        tokens = torch.arange(32).view(2, 16)
+        said = failure(nn.Embedding(512, 64), tokens, probes=["errors"], training=False)
+    assert "crashed: probe errors, input 0 with one 1e+06: killed by SIGABRT" in said
 
 
 def test_the_process_is_left_as_it_was():
@@ -245,15 +248,16 @@ def test_layers_sees_what_the_whole_model_hides_and_names_the_layer():
     model, (x,) = models.buried()
     model, x = model.bfloat16(), x.bfloat16()
     backend = faults.one_layer_scaled(model[3].linear.weight.detach().clone(), 0.03)
-    assert_compiles(model, x, backend=backend, probes=[])
-    said = failure(model, x, backend=backend, probes="layers")
-    assert said.count("fail_accuracy") == 1 and "the output of layer 3.linear" in said
+    assert_compiles(model, x, backend=backend, probes=[], training=False)
+    said = failure(model, x, backend=backend, training=False)
+    assert "also in" not in said and "the output of layer 3.linear" in said
 
 
 def test_layers_names_a_wrong_gradient_in_its_block():
     subject = subject_of(models.buried(), "test", has_script=False)
-    trial = Trial(subject, Model("m", "call", ""), Settings(backend="eager", mode="training"))
-    (probe,) = run_probes(trial, ["layers"], Compiler(faulty.steep_cumsum), None, lambda *_: None)
+    row = Model("m", "call", "", probes=("layers",), thorough=("layers",))
+    trial = Trial(subject, row, Settings(backend="eager", mode="training"))
+    (probe,) = run_probes(trial, Record("m", Status.PASS), Compiler(faulty.steep_cumsum)).probes
     assert {cause.place for cause in probe.causes} == {"7.linear", "7"}
 
 

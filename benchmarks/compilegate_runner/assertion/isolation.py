@@ -7,14 +7,15 @@ import contextvars
 import faulthandler
 import functools
 import gc
+import os
 import re
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,10 +43,7 @@ def run(checks: Sequence[Check], kernel_store: str) -> list[Record]:
         models = tuple(replace(check.model, name=str(at)) for at, check in enumerate(checks))
         job = Job(checks[0].settings, models, scratch, kernel_store=kernel_store)
         kept = (kernel_store, _notes().name)
-        on_the_cpu = checks[0].settings.device == "cpu"
-        # Dynamo opens any accelerator that there is, and none survives a fork.
-        if sys.platform == "linux" and on_the_cpu and not any(map(devices.count, _ACCELERATORS)):
-            _warm_up("inductor" if checks[0].settings.uses_inductor else "aot_eager")
+        if _can_fork(checks[0].settings):
             return _in_workers(job, functools.partial(_fork, checks, kept))
         parcel = Path(scratch, "checks.pickle")
         try:
@@ -53,7 +51,8 @@ def run(checks: Sequence[Check], kernel_store: str) -> list[Record]:
         except Exception as error:
             unsent = cause_of(error).text
         else:
-            start = functools.partial(starting.spawn, "assert", str(parcel))
+            path = os.pathsep.join(sys.path)
+            start = functools.partial(starting.spawn, "assert", str(parcel), PYTHONPATH=path)
             records = _in_workers(job, start)
             if not (unsent := next((r.cause for r in records if r.status is Status.NOT_RUN), "")):
                 return records
@@ -70,6 +69,46 @@ def work_on(parcel: Path, assignment: Assignment) -> None:
         unsent = Record(str(assignment.model), Status.NOT_RUN, (cause_of(error),))
         return Note(unsent).write(Path(assignment.result))
     return _work(check, kept, assignment)
+
+
+def _can_fork(settings: Settings) -> bool:
+    """Dynamo opens any accelerator that there is, and none survives a fork."""
+    if (
+        sys.platform != "linux"
+        or settings.device != "cpu"
+        or any(map(devices.count, _ACCELERATORS))
+    ):
+        return False
+    if not _autograd_survives_a_fork():
+        return False
+    _warm_up("inductor" if settings.uses_inductor else "aot_eager")
+    return True
+
+
+@functools.cache
+def _autograd_survives_a_fork() -> bool:
+    """The first backward pass settles that. After a compile, it takes a fake device for real."""
+
+    def backward() -> None:
+        with torch.inference_mode(False), torch.enable_grad():
+            torch.ones((), device="cpu", requires_grad=True).neg().backward()
+
+    backward()
+    with _forking():
+        if not (pid := os.fork()):
+            try:
+                backward()
+                os._exit(0)
+            finally:
+                os._exit(1)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+@contextmanager
+def _forking() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks")
+        yield
 
 
 @functools.cache
@@ -97,6 +136,8 @@ def _work(check: Check, kept: tuple[str, str], assignment: Assignment) -> None:
     earlier = left.record if (left := Note.read(result)) else None
     check = replace(check, model=replace(check.model, name=str(assignment.model)))
     torch._dynamo.reset()
+    # Two checks share the cores, but two threads are kept, so that kernels are still parallel.
+    torch.set_num_threads(min(torch.get_num_threads(), max(2, assignment.compile_threads)))
     keep_kernels(*kept, check.settings.device, together=assignment.together)
 
     def progress(note: Note) -> None:
@@ -116,8 +157,7 @@ def _fork(checks: Sequence[Check], kept: tuple[str, str], assignment: Assignment
         sys.stdout = sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         _on_a_new_thread(functools.partial(_work, checks[assignment.model], kept, assignment))
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks")
+    with _forking():
         return starting.fork(work, assignment)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import math
 import pickle
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -45,7 +44,7 @@ def pack(checks: Sequence[Check], kept: tuple[str, str], parcel: Path) -> None:
     known = isinstance(backend, str) and backend in ("inductor", *EXPORTERS)
     sent = [check if known else replace(check, backend=lookup_backend(backend)) for check in checks]
     with parcel.open("wb") as file:
-        pickle.dump((sys.path, list(_settings()), kept), file)
+        pickle.dump((list(_settings()), kept), file)
         configs = {name: importlib.import_module(name).get_config_copy() for name in _CONFIGS}
         cloudpickle.dump((configs, sent, list(map(_fingerprint, sent))), file)
 
@@ -53,7 +52,7 @@ def pack(checks: Sequence[Check], kept: tuple[str, str], parcel: Path) -> None:
 def unpack(parcel: Path, index: int) -> tuple[Check, tuple[str, str]]:
     """Raises unless it behaves as it did before: a patch of the user's, say, does not travel."""
     with parcel.open("rb") as file:
-        sys.path[:], settings, kept = pickle.load(file)
+        settings, kept = pickle.load(file)
         configs, checks, fingerprints = pickle.load(file)
     for apply, *arguments in settings:
         apply(*arguments)

@@ -60,8 +60,9 @@ class _Tracker(TorchDispatchMode):
         inherited = [] if name.endswith("_like") or name.startswith("new_") else given
         dtypes = [self.precision_of(inherited), *_reduced(name, made)]
         copies = name in ("clone", "_to_copy") and made[0].dtype == given[0].dtype
+        draws = not given and torch.Tag.nondeterministic_seeded in func.tags
         for tensor in made:
-            own = [tensor.dtype] if tensor.is_floating_point() and not copies else []
+            own = [tensor.dtype] if tensor.is_floating_point() and not (copies or draws) else []
             for storage in _storages(tensor):
                 self._rounded[storage] = coarsest([*dtypes, *own])
         return result

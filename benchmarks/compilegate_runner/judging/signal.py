@@ -48,6 +48,10 @@ def first_eager_run(trial: Trial) -> FirstRun:
         if not has_inputs or not (blindness(trial, run.seen, {}) or _steps_are_alike(run.seen)):
             return run
         taken[way] = run
+    if trial.has_dropout and trial.subject.dropout is False:  # which may be all that it does
+        trial.subject = replace(trial.subject, dropout=None)
+        trial.vary(WAYS[0])
+        return first_eager_run(trial)
     chosen = next(iter(taken), None)
     trial.vary(chosen)
     run = taken[chosen] if chosen else _run(trial)

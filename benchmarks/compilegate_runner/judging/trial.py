@@ -168,11 +168,11 @@ class Trial:
         self, call: Call, seen: Observation, change: Change, autocast: bool
     ) -> dict[Key, Tensor]:
         """Gives the inputs as the calls left them."""
-        made = {}
+        made, owners = {}, self.tensors()
         for step, batch in enumerate(self.batches, start=1):
             self.running, self.step = batch, step
             inputs = self.fresh_inputs(batch, change)
-            self._step(call, inputs, seen, step, autocast)
+            self._step(call, inputs, seen, owners, autocast)
             made.update(_of_inputs(inputs, step))
             seen.initial.update(_of_inputs(batch, step))
         if self.settings.training:  # what the calls' own backward passes have left
@@ -180,8 +180,14 @@ class Trial:
         return made
 
     def _step(
-        self, call: Call, inputs: Inputs, seen: Observation, step: int, autocast: bool
+        self,
+        call: Call,
+        inputs: Inputs,
+        seen: Observation,
+        owners: dict[Key, Tensor],
+        autocast: bool,
     ) -> None:
+        step = self.step
         versions = {id(tensor): tensor._version for tensor in inputs.tensors().values()}
         with self.context(autocast):
             output = call(member_of(self.subject.module, inputs), inputs)
@@ -196,13 +202,16 @@ class Trial:
         if loss is None or not loss.requires_grad:
             return
         seen.losses[Key("loss", "loss", step)] = loss.detach().clone()
-        owners = {**self.tensors(), **_of_inputs(inputs, step)}
+        given = _of_inputs(inputs, step)
         if self.model.origin == "user":
-            seen.unowned_weights = len(_weights_behind(output) - set(map(id, owners.values())))
+            behind = _weights_behind(output) - set(map(id, given.values()))
+            if behind - set(map(id, owners.values())):  # the call has made them, or first met them
+                owners.update(self.tensors())
+            seen.unowned_weights = len(behind - set(map(id, owners.values())))
             if seen.unowned_weights:  # they were not lent to us, so they must be left alone
                 return
         loss.backward()
-        _take_gradients(owners, seen)
+        _take_gradients({**owners, **given}, seen)
 
     def _keep_state(
         self, seen: Observation, state: Mapping[Key, Tensor], loan: Loan, watch: Watch

@@ -56,19 +56,13 @@ class Probe:
         """None for a variant that is dropped, since eager has no answer to it."""
         return lab.compare(variant, self)
 
-    def wrong_metadata(self, seen: Observation, eager: Observation) -> Record | None:
-        return None
+    @property
+    def compares_metadata(self) -> bool:
+        return False
 
     def stand_in(self, variant: Variant) -> Variant | None:
         """The same variant with other values, if its values are not what it is about."""
         return replace(variant, batches=tuple(map(seeded, variant.batches)))
-
-
-def metadata_failure(seen: Observation, eager: Observation, *, strides: bool) -> Record | None:
-    if not (causes := wrong_layouts(seen, eager, strides=strides)):
-        return None
-    aliased = causes[0].kind == "aliasing"
-    return Record("", Status.FAIL_ALIASING if aliased else Status.FAIL_METADATA, causes)
 
 
 def many_recompiles() -> AbstractContextManager[object]:
@@ -148,7 +142,7 @@ class Lab:
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
         if self._on_the_cpu and not all(map(self.accepts, variant.batches[:2])):
             return None
-        trial.notes_layouts = True
+        trial.notes_layouts = probe.compares_metadata
         try:
             judge = Judge(trial)
             with failing_as(Status.FAIL_TO_RUN):
@@ -163,7 +157,10 @@ class Lab:
         if record.causes:
             return record
         hidden = described.status is Status.FELL_BACK or compiled.evidence.suppressed
-        return described if hidden else probe.wrong_metadata(seen, judge.eager) or record
+        if not hidden and (causes := wrong_layouts(seen, judge.eager, strides=probe.thorough)):
+            aliased = causes[0].kind == "aliasing"
+            return Record("", Status.FAIL_ALIASING if aliased else Status.FAIL_METADATA, causes)
+        return described if hidden else record
 
     @cached_property
     def _on_the_cpu(self) -> Trial | None:

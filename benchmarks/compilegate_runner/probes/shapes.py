@@ -8,11 +8,9 @@ from itertools import combinations, pairwise
 import torch
 from torch import Tensor
 
-from ..judging.observation import Observation
 from ..models.subject import Inputs
-from ..records import Record
 from .editing import editable, filled, replaced
-from .lab import Lab, Probe, Variant, Variants, metadata_failure
+from .lab import Lab, Probe, Variant, Variants
 
 Place = tuple[str, int]  # an input, and one of its dimensions
 
@@ -21,8 +19,9 @@ class Metadata(Probe):
     def variants(self, lab: Lab) -> Variants:
         yield Variant("the example", (lab.example,))
 
-    def wrong_metadata(self, seen: Observation, eager: Observation) -> Record | None:
-        return metadata_failure(seen, eager, strides=self.thorough)
+    @property
+    def compares_metadata(self) -> bool:
+        return True
 
 
 class Sizes(Probe):
@@ -102,8 +101,9 @@ class Layouts(Probe):
                     seen.add(_strides(relaid))
                     yield Variant(f"input {name} {label}", (replaced(lab.example, {name: relaid}),))
 
-    def wrong_metadata(self, seen: Observation, eager: Observation) -> Record | None:
-        return metadata_failure(seen, eager, strides=True) if self.thorough else None
+    @property
+    def compares_metadata(self) -> bool:
+        return self.thorough
 
 
 def _strides(tensor: Tensor) -> tuple[int, ...]:

@@ -76,14 +76,15 @@ def _finish(code: int) -> NoReturn:
         os._exit(code)
 
 
-def spawn(verb: str, file: str, assignment: Assignment) -> int:
+def spawn(verb: str, file: str, assignment: Assignment, **variables: str) -> int:
     command = [sys.executable, "-u", str(BOOT), verb, file, json.dumps(asdict(assignment))]
     actions = [
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         (os.POSIX_SPAWN_OPEN, 1, assignment.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644),
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
-    return os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setpgroup=0)
+    env = {**os.environ, **variables}
+    return os.posix_spawn(sys.executable, command, env, file_actions=actions, setpgroup=0)
 
 
 def die_with_parent() -> None:

@@ -77,14 +77,14 @@ class State:
             for names in self._shared:
                 loan.borrow(_roots(names), names)
             if watching:
-                undo.callback(sys.setprofile, sys.getprofile())
-                sys.setprofile(functools.partial(self._on_event, loan))
+                undo.callback(sys.settrace, sys.gettrace())
+                sys.settrace(functools.partial(self._on_call, loan))
             yield loan
 
-    def _on_event(self, loan: Loan, frame: FrameType, event: str, _: Any) -> None:
+    def _on_call(self, loan: Loan, frame: FrameType, *_: Any) -> None:
         """A function's globals are borrowed just before it first runs."""
         code = frame.f_code
-        if event != "call" or id(code) in self._watched:
+        if id(code) in self._watched:
             return
         wanted = is_the_models(frame)
         if wanted and _is_importing(frame):

@@ -11,7 +11,7 @@ from typing import Any
 from compilegate_runner.protocol import Model, Settings
 from compilegate_runner.records import Record, Status
 
-from ..support.cache import cache_directory
+from ..support.cache import trimmed_store
 from ..support.errors import UsageError
 from ..support.probes import chosen_probes
 from .findings import broken_budgets, excuses_of, findings_of, unexcused
@@ -100,7 +100,7 @@ def assert_compiles(
 
 @functools.cache
 def _kernel_store() -> str:
-    return str(cache_directory("kernels"))
+    return str(trimmed_store()[0].folder)
 
 
 def _those_that_ran(name: str, records: list[Record]) -> list[Record]:

@@ -1,0 +1,509 @@
+"""The assertion's default verdict: what it compares, what it is not fooled by, and what it says."""
+
+import dataclasses
+import functools
+import itertools
+import os
+import re
+import sys
+import time
+
+import faulty
+import pytest
+import torch
+from torch import nn
+
+from compilegate import UsageError
+from compilegate.testing import assert_compiles
+from compilegate_runner.assertion import isolation
+from compilegate_runner.assertion.checks import Check, checks_of
+from compilegate_runner.models.cases import subject_of
+from compilegate_runner.protocol import Model, Settings
+from compilegate_runner.records import Status
+from helpers import execute
+
+TABLES = {}
+TABLE = None
+REGISTERED = set()
+NORM = nn.BatchNorm1d(8)
+SHIFT = torch.randn(8, requires_grad=True)
+
+
+def rows():
+    return torch.randn(4, 8, generator=torch.Generator().manual_seed(0))
+
+
+def failure(*arguments, **keywords):
+    with pytest.raises(AssertionError) as raised:
+        assert_compiles(*arguments, **{"probes": [], **keywords})
+    return str(raised.value)
+
+
+def checked(model, args=None, backend="eager", *, probes=(), script=None, **row):
+    """In this process, which is quicker than a fork, and shows any damage to the model."""
+    subject = subject_of((model, rows() if args is None else args), "test", has_script=False)
+    asked = Check(
+        dataclasses.replace(subject, script=script),
+        Model("m", "call", "", probes=probes, fixed_batch=True, **row),
+        Settings(backend="eager"),
+        backend,
+    )
+    records = [check.run(in_the_users_process=True) for check in checks_of(asked, None)]
+    left_out = (Status.NOT_APPLICABLE, Status.EAGER_1ST_RUN_FAIL)
+    records = [record for record in records if record.status not in left_out]
+    return next((record for record in records if record.causes), records[-1])
+
+
+def only_the_fault_is_red(model, backend, said, args=None):
+    assert checked(model, args).status is Status.PASS
+    assert re.search(said, checked(model, args, backend).cause)
+
+
+class Keeping(nn.Module):
+    def __init__(self, keep):
+        super().__init__()
+        self.keep, self.held = keep, {"all": [torch.zeros(4, 8)]}
+
+    def forward(self, x):
+        self.keep(self, torch.sin(x))
+        return x + 1
+
+
+def in_a_dict(x):
+    if "table" not in TABLES:
+        TABLES["table"] = torch.sin(x.new_ones(8))
+    return x + TABLES["table"]
+
+
+def in_a_global(x):
+    global TABLE  # noqa: PLW0603
+    if TABLE is None:
+        TABLE = torch.sin(x.new_ones(8))
+    return x + TABLE
+
+
+class InAClass(nn.Module):
+    table = None
+
+    def forward(self, x):
+        if InAClass.table is None:
+            InAClass.table = torch.sin(x.new_ones(8))
+        return x + InAClass.table
+
+
+def in_a_closure():
+    cache = []
+
+    def lookup(x):
+        if not cache:
+            cache.append(torch.sin(x.new_ones(8)))
+        return x + cache[0]
+
+    return lookup
+
+
+@pytest.mark.parametrize(
+    "model", [in_a_dict, in_a_global, InAClass(), in_a_closure(), lambda x: in_a_dict(x) * 2]
+)
+def test_eager_fills_no_cache_for_the_compiled_side(model):
+    only_the_fault_is_red(model, faulty.wrong_sin, "output")
+    assert (TABLES, TABLE, InAClass.table) == ({}, None, None)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda self, y: self.held["all"].append(y),
+        lambda self, y: self.held["all"][0].copy_(y.detach()),
+        lambda self, y: TABLES.update(last=y),
+    ],
+)
+def test_a_tensor_that_a_call_changes_is_compared_wherever_it_is_kept(keep):
+    model = Keeping(keep)
+    only_the_fault_is_red(model, faulty.wrong_sin, r"held\['all'\]|TABLES\['last'\]")
+    assert len(model.held["all"]) == 1 and not model.held["all"][0].any() and not TABLES
+
+
+@dataclasses.dataclass
+class Derived:
+    given: torch.Tensor
+
+    def __post_init__(self):
+        self.derived = torch.sin(self.given)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: Derived(x + 1),
+        lambda x: (x + 1, functools.partial(torch.add, torch.sin(x))),
+        lambda x: torch.sin(x).to(torch.float8_e4m3fn),
+        lambda x: torch.nested.as_nested_tensor([torch.sin(x), x[:2] + 1], layout=torch.jagged),
+    ],
+)
+def test_every_tensor_of_an_output_is_compared(model):
+    only_the_fault_is_red(model, faulty.wrong_sin, "step 1: output")
+
+
+def test_an_output_that_cannot_be_seen_into_is_no_pass():
+    record = checked(lambda x: (x + 1, torch.compiler.disable(lambda: (row for row in x))()))
+    assert record.status is Status.NO_SIGNAL and "generator" in record.cause
+
+
+def test_the_gradient_of_whatever_requires_one_is_compared():
+    net, shift = nn.Linear(8, 8), torch.randn(8, requires_grad=True)
+    only_the_fault_is_red(lambda x: net(x) + torch.tanh(shift), faulty.cut_tanh, "gradient.*shift")
+    only_the_fault_is_red(lambda x: net(x) + torch.tanh(SHIFT), faulty.cut_tanh, "gradient.*SHIFT")
+    only_the_fault_is_red(lambda x: x + torch.tanh(x), faulty.cut_tanh, "gradient of input 0")
+    assert shift.grad is SHIFT.grad is net.weight.grad is None
+
+
+def test_training_false_is_inference_alone():
+    def model(x):
+        return x + torch.tanh(x)
+
+    assert_compiles(model, rows(), backend=faulty.cut_tanh, training=False, probes=[])
+    assert "gradient of input 0" in failure(model, rows(), backend=faulty.cut_tanh)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
+def test_a_whole_training_step_can_be_the_subject(kind):
+    net = nn.Linear(8, 8)
+    optimizer, before = kind(net.parameters(), lr=0.1), net.weight.tolist()
+
+    def step(x):
+        optimizer.zero_grad()
+        loss = (torch.tanh(net(x)) + net.bias).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    only_the_fault_is_red(step, faulty.cut_tanh, ".")
+    assert net.weight.tolist() == before and not optimizer.state and net.weight.grad is None
+
+
+def test_a_model_is_left_as_it_was_however_it_is_reached():
+    norm, lazy = nn.BatchNorm1d(8), nn.LazyLinear(8)
+    assert checked(lambda x: lazy(NORM(norm(x))), probes=("values",)).status is Status.PASS
+    for layer in (norm, NORM):
+        assert not layer.running_mean.any() and not layer.num_batches_tracked
+    assert lazy.has_uninitialized_params()
+
+
+def test_a_global_that_says_that_something_is_set_up_stays_set():
+    def model(x):
+        REGISTERED.add("an op")
+        return x.sin()
+
+    assert checked(model).status is Status.PASS and REGISTERED
+
+
+class Modal(nn.Module):
+    def forward(self, x):
+        return torch.sin(x) if self.training else x + 1
+
+
+def test_the_callers_mode_is_kept_and_so_is_a_scripts():
+    assert checked(Modal().eval(), backend=faulty.wrong_sin).status is Status.PASS
+    assert checked(Modal(), backend=faulty.wrong_sin).status is Status.FAIL_ACCURACY
+    how = {"script": lambda model: model(rows()), "training": False, "backend": faulty.wrong_sin}
+    assert "fail_accuracy" in failure(Modal(), **how)
+
+
+def test_the_callers_inference_mode_is_kept():
+    @torch.compiler.disable
+    def insist():
+        assert torch.is_inference_mode_enabled()
+
+    with torch.inference_mode():
+        net = nn.Linear(8, 8)
+        assert_compiles(lambda x: (insist(), net(x)), rows(), backend="eager", probes=[])
+
+
+def compiled_block():
+    block = Modal()
+    block.compile(backend=faulty.wrong_sin)
+    return nn.Sequential(block)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        compiled_block,
+        lambda: torch.compile(Modal(), backend=faulty.wrong_sin),
+        lambda: nn.Sequential(torch.compile(Modal(), backend=faulty.wrong_sin)),
+        lambda: torch.compile(lambda x: torch.sin(x), backend=faulty.wrong_sin),
+    ],
+)
+def test_a_model_that_compiles_itself_also_runs_as_it_stands(make):
+    assert "fail_accuracy" in failure(make(), rows(), backend="eager", training=None)
+
+
+def test_a_script_runs_a_model_as_it_stands_too():
+    said = failure(compiled_block(), script=lambda model: model(rows()), backend="eager")
+    assert "as it compiles itself" in said
+
+
+def test_cond_still_has_a_reference():
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda x: x * SHIFT, lambda x: x + SHIFT, (x,))
+
+    assert checked(model).status is Status.PASS
+
+
+def test_nothing_replaces_the_backend_in_silence(monkeypatch):
+    monkeypatch.setenv("TORCH_BISECT_BACKEND", "eager")
+    monkeypatch.setattr("torch._inductor.compiler_bisector.get_env_val", os.environ.get)
+    with (
+        torch.compiler.set_stance(force_backend="eager"),
+        torch._dynamo.config.patch(debug_backend_override=">=0:eager"),
+    ):
+        assert checked(Modal(), backend=faulty.wrong_sin).status is Status.FAIL_ACCURACY
+    with torch._dynamo.config.patch(suppress_errors=True):
+        assert checked(Modal(), backend=faulty.cannot_compile).status is Status.FAIL_TO_RUN
+
+
+def test_an_error_that_the_model_itself_suppresses_is_red():
+    @torch.compiler.disable
+    def suppress():
+        torch._dynamo.config.suppress_errors = True
+
+    def second_fails(graph, inputs):
+        return faulty.cannot_compile(graph, inputs) if "cos" in graph.code else graph
+
+    record = checked(lambda x: (x.sin(), suppress(), x.cos()), backend=second_fails)
+    assert record.status is Status.NO_GRAPH and "suppress_errors" in record.cause
+
+
+def test_no_tolerance_means_equal_bits():
+    assert checked(Modal(), tolerance=0).status is Status.PASS
+    assert checked(Modal(), backend=faulty.last_bit).status is Status.PASS
+    assert checked(Modal(), backend=faulty.last_bit, tolerance=0).status is Status.FAIL_ACCURACY
+
+
+def test_a_float32_region_under_autocast_is_held_to_float32():
+    net = nn.Linear(8, 8)
+
+    def model(x):
+        with torch.autocast("cpu", enabled=False):
+            exact = torch.sin(x)
+        return net(x), exact
+
+    with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
+        record = checked(model, backend=faulty.slightly_large)
+    assert {cause.path for cause in record.causes} == {"output[1]"}
+
+
+def noisy(x):
+    print(end="")
+    return x + 1
+
+
+def branching(x):
+    if x.sum() > -99:
+        x = x + 1
+    if x.sum() > -98:
+        x = x + 2
+    return x.cos()
+
+
+def looping(x):
+    for _ in range(3):
+        x = noisy(x.sin())
+    return x
+
+
+@pytest.mark.parametrize(
+    ("model", "breaks"),
+    [(lambda x: (lambda y: noisy(y.sin()))(x), 1), (branching, 2), (looping, 1), (Modal(), 0)],
+)
+def test_one_graph_break_is_one(model, breaks):
+    record = checked(model)
+    assert record.counters["breaks"] == len(record.breaks) == breaks
+
+
+def test_recompiles_are_counted_under_fullgraph():
+    def script(model):
+        return [model(rows(), "a" * length) for length in (1, 2, 3)]
+
+    how = {"script": script, "backend": "eager", "fullgraph": True, "max_recompiles": 1}
+    assert "2 recompiles" in failure(lambda x, word: x * len(word), **how)
+
+
+def test_a_script_and_an_example_each_have_their_own_counts():
+    def model(x, quiet=True):
+        return x.sin() if quiet else noisy(x.sin())
+
+    with torch.no_grad():
+        record = checked(model, script=lambda model: model(rows(), quiet=False))
+    assert [part.counters["breaks"] for part in (record, *record.probes)] == [0, 1]
+
+
+def test_strides_nan_and_lost_errors_fail_only_when_asked_for():
+    for backend in (faulty.relaid_outputs, faulty.no_nan):
+        assert_compiles(torch.sin, rows(), backend=backend, training=False, probes="-sizes")
+    assert "fail_aliasing" in failure(
+        torch.t, rows(), backend=faulty.copied_outputs, probes="default"
+    )
+
+
+@pytest.mark.parametrize(
+    ("shapes", "wrong"),
+    [
+        ([(3, 3)], [(4, 3)]),
+        ([(2, 5, 8)], [(1, 1, 8)]),
+        ([(5,), (5,)], [(5,), (6,)]),
+        ([(2,)] * 8 + [(3,)], [(2,)] * 8 + [(4,)]),
+    ],
+)
+def test_sizes_change_apart_and_together_in_every_input(shapes, wrong):
+    def model(*inputs):
+        assert inputs[0].dim() < 3 or inputs[0].shape[-1] == 8
+        return [x.sin() for x in inputs]
+
+    with torch.no_grad():
+        inputs = [torch.randn(shape) for shape in shapes]
+        record = checked(model, inputs, faulty.wrong_at(wrong), probes=("sizes",))
+    assert record.status is Status.FAIL_ACCURACY
+
+
+def test_sixteen_bits_are_tried_also_beside_float32_weights():
+    said = failure(lambda x: x * SHIFT, rows(), backend=faulty.no_halves, probes="dtypes")
+    assert "in bfloat16" in said and "3 other variants" in said
+
+
+def lenient(x, times=1):
+    """Its checks are lost when it is compiled."""
+    if not torch.compiler.is_compiling():
+        assert x.numel() and x.is_floating_point() and times > 0
+    return x.sin() * times
+
+
+def test_errors_tries_an_empty_dimension_a_negative_number_and_integers():
+    (probe,) = checked_errors(lenient, "eager").probes
+    assert probe.status is Status.LOST_ERROR
+    for said in ("from 8 to 0", "from 2 to -2", "as int64"):
+        assert any(said in cause.variant for cause in probe.causes)
+
+
+def test_a_compilers_crash_is_not_taken_for_eagers_refusal():
+    (probe,) = checked_errors(lenient, faulty.compiles_floats_only).probes
+    assert [c.status for c in probe.causes if "int64" in c.variant] == [Status.FAIL_TO_RUN]
+    assert checked_errors(lambda x, k: x.topk(k).values, "aot_eager").status is Status.PASS
+
+
+def checked_errors(model, backend):
+    subject = subject_of((model, (rows(), 2)), "test", has_script=False)
+    return Check(subject, Model("m", "call", "", probes=("errors",)), Settings(), backend).run()
+
+
+@pytest.mark.parametrize("backend", [faulty.timid_own_dropout, faulty.steady_own_dropout])
+def test_the_compilers_own_random_numbers_must_have_eagers_moments(backend):
+    model, x = nn.Dropout(0.5), torch.rand(16, 16)
+    assert checked(model, x, backend, probes=("dropout",)).status is Status.PASS
+    assert "probe random" in checked(model, x, backend, probes=("random",)).cause
+
+
+def test_inductors_own_random_numbers_pass():
+    with torch.no_grad():
+        (probe,) = checked(nn.Dropout(0.5), backend="inductor", probes=("random",)).probes
+    assert probe.status is Status.PASS
+
+
+@pytest.mark.parametrize(("gain", "status"), [(1e7, Status.PASS), (1e17, Status.NO_SIGNAL)])
+def test_a_variant_that_rounding_decides_is_judged_in_more_bits_or_is_red(gain, status):
+    def model(x):  # ill-conditioned only where its values are equal
+        gaps = x - x.flip(1)
+        return gain * gaps * (gaps.abs() < 1e-4) + gaps + 0.01
+
+    def backend(graph, inputs):
+        return lambda x: graph(
+            x * (1 + torch.finfo(x.dtype).eps * (torch.arange(8) % 2).to(x.dtype))
+        )
+
+    with torch.no_grad():
+        record = checked(model, rows().abs() + torch.arange(8) * 9, backend, probes=("values",))
+    assert record.status is status, record.causes
+
+
+@pytest.mark.parametrize(("backend", "said"), [(os.abort, "SIGABRT"), (time.sleep, "within 3 s")])
+def test_a_crash_or_a_hang_fails_one_test(backend, said):
+    def stopping(graph, inputs):
+        return lambda *_: backend() if backend is os.abort else backend(99)
+
+    assert said in failure(Modal(), rows(), backend=stopping, timeout=3 if "3" in said else 99)
+
+
+def test_a_model_is_sent_to_a_fresh_interpreter_where_there_is_an_accelerator(monkeypatch):
+    monkeypatch.setattr(isolation, "_ACCELERATORS", ("cpu",))
+    said = failure(
+        lambda x: x.sin(), rows(), backend=faulty.aborts_on_zeros, probes="values", training=False
+    )
+    assert "all zeros: killed by SIGABRT" in said
+
+
+def test_a_probes_crash_keeps_what_its_earlier_variants_found():
+    def backend(graph, inputs):
+        run = faulty.wrong_on_zeros(graph, inputs)
+        return lambda x: os.abort() if x.any() and (x == x[0, 0]).all() else run(x)
+
+    said = failure(torch.cos, rows(), backend=backend, probes="values", training=False)
+    assert "all zeros: step 1: output" in said and "all alike: killed by SIGABRT" in said
+
+
+@pytest.mark.parametrize("calls", [6, 17])
+def test_a_failure_that_comes_with_the_number_of_calls_blames_no_other_probe(calls):
+    def wearing(graph, inputs):
+        count = itertools.count(1)
+        return lambda *args: [y * (1 + (next(count) >= calls)) for y in graph(*args)]
+
+    with torch.no_grad():
+        record = checked(torch.cos, backend=wearing, probes=("steps", "values", "layouts"))
+    assert [probe.name for probe in record.probes if probe.causes] == ["steps"]
+
+
+def test_one_cause_is_reported_once_with_values_and_can_be_excused_until_it_changes():
+    def model(x):
+        return x.cos(), x.cos() + 1
+
+    how = {"probes": "values", "training": False}
+    said = failure(model, rows(), backend=faulty.wrong_on_zeros, **how)
+    assert said.count("fail_accuracy:") == 1 and "1 other tensor and 1 other variant" in said
+    assert re.search(r"at \[\d, \d\]: compiled 2, eager 1", said)
+    known = re.search(r"known='(.*)'", said)[1]
+    assert_compiles(model, rows(), backend=faulty.wrong_on_zeros, known=known, **how)
+    assert "is gone" in failure(model, rows(), backend="eager", known=[known], **how)
+    smaller = known.replace("error 2", "error 0.5")
+    assert "worse" in failure(model, rows(), backend=faulty.wrong_on_zeros, known=smaller, **how)
+
+
+def test_a_failure_says_which_side_has_the_nan():
+    assert "only eager has NaN" in checked(torch.log, backend=faulty.no_nan).cause
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        *({"training": "yes"}, {"dynamic": 1}, {"max_graph_breaks": -1}, {"tolerance": "1%"}),
+        *({"script": 3}, {"probes": None}, {"probes": "-size"}, {"known": "strides"}),
+        *({"mode": "fast"}, {"options": {"no_such": 1}}, {"kwargs": [1]}, {"timeout": 0}),
+        {"args": (torch.ones(2), 1, 2, 3), "backend": "eager"},
+    ],
+    ids=str,
+)
+def test_a_wrong_argument_is_a_usage_error(wrong):
+    with pytest.raises(UsageError):
+        assert_compiles(torch.sin, **{"args": rows(), **wrong})
+
+
+def test_gradients_are_compared_where_autograd_would_not_survive_a_fork(tmp_path):
+    (script := tmp_path / "user.py").write_text(
+        "import faulty, torch\n"
+        "from compilegate.testing import assert_compiles\n"
+        "x = torch.randn(4, requires_grad=True)\n"
+        "torch.compile(torch.sin, backend='eager')(x).sum().backward()\n"
+        "model = lambda x: x + torch.tanh(x)\n"
+        "assert_compiles(model, x, backend=faulty.cut_tanh, training=True, probes=[])\n"
+    )
+    done = execute([sys.executable, script], tmp_path, {"PYTHONPATH": os.pathsep.join(sys.path)})
+    assert "fail_accuracy: step 1: gradient of input 0" in done.text
