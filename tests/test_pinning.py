@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 
 import pytest
 from hypothesis import given
@@ -12,10 +13,13 @@ from compilegate import UsageError
 from compilegate.catalog.project import load_project
 from compilegate.envs import candidates, indexes
 from compilegate.envs import git as remotes
+from compilegate.envs.installer import Installer
 from compilegate.envs.lock_files import Lock, read_lock
+from compilegate.envs.locks import lock_for
 from compilegate.envs.pins import Build, parse_build
 from compilegate.envs.wheels import release_requirement
 from compilegate.running.workspace import all_pins, needs_of
+from compilegate.support.errors import NetworkError
 from compilegate.support.secrets import without_password
 from helpers import ROOT, commit, git
 from index import BUILD_BACKEND, ask, publish, python_of, settings_for
@@ -154,6 +158,20 @@ def test_uv_toml_beats_pips_settings_for_installing_and_for_listing(repo, tmp_pa
     assert moved(repo, "torch", "")["torch"] == "9.0"
     repo.write("pins/torch.txt", "torch==9.0")
     assert repo.cli("env", "custom").code == 0
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_an_index_that_is_down_is_not_blamed_on_the_pins(repo, monkeypatch, installer):
+    project = load_project(repo.root)
+    needs = needs_of(project, project.suite("custom"), "")
+    settings = {"COMPILEGATE_INSTALLER": installer, "UV_HTTP_RETRIES": "0", "PIP_RETRIES": "1"}
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # it does not listen
+        settings["PIP_INDEX_URL"] = f"http://127.0.0.1:{ours.getsockname()[1]}/simple"
+        for name, value in {**settings, "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}.items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(NetworkError, match="does not answer"):
+            lock_for(needs, Installer(), strict=False)
 
 
 def test_pips_proxy_and_client_certificate_reach_uv():

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from ..support.cache import cache_directory, locked
 from ..support.commands import CommandFailed
-from ..support.errors import NetworkError, UsageError, unknown
+from ..support.errors import ToolError, UsageError, unknown
 from ..support.files import digest, write_text
 from . import git
 from .installer import Installer
@@ -43,15 +43,17 @@ def releases(pin: Pin, build: Build = DEFAULT_BUILD, *, previews: bool = False) 
     try:
         listed = Installer(build).releases(pin.package, previews=previews)
     except CommandFailed as error:
-        raise NetworkError(
+        raise ToolError(
             f"cannot list the releases of {pin.package}. Check your index.\n{error.output}"
         ) from None
-    return sorted({Version(Version(each).public) for each in listed})
+    return sorted({Version(Version(text).public) for text in listed})
 
 
 def newest_patches(versions: Iterable[Version], wanted: SpecifierSet) -> list[Version]:
     """Of each release that matches, such as 2.13, its newest patch that does."""
-    return list({each.release[:2]: each for each in sorted(wanted.filter(versions))}.values())
+    return list(
+        {version.release[:2]: version for version in sorted(wanted.filter(versions))}.values()
+    )
 
 
 def move(pins: PinSet, name: str, target: str) -> Move:
@@ -114,12 +116,12 @@ def _at_release(pin: Pin, version: str, available: list[Version]) -> Pin:
 
 def with_tied(pin: Pin, pins: PinSet) -> Move:
     """The pin, with those of torch's family that cannot stay where they are beside it."""
-    tied = [each for each in pins.packages() if _is_of_torch(each) and each.name != pin.name]
+    tied = [other for other in pins.packages() if _is_of_torch(other) and other.name != pin.name]
     if pin.label == pins[pin.name].label or not _is_of_torch(pin):
         return Move((pin,))
     if pin.from_source:
         return Move((pin, *(_pinned_by(pin, tied) if pin.name == "torch" else ())))
-    tied = [each for each in tied if each.version and not each.wheel]
+    tied = [other for other in tied if other.version and not other.wheel]
     return Move((pin, *(_released_with(pin, tied, pins.build) if tied else ())))
 
 
@@ -136,14 +138,16 @@ def _released_with(pin: Pin, tied: list[Pin], build: Build) -> list[Pin]:
     wanted = [f"{pin.package}=={pin.version}"]
     wanted += [_any_nightly(other, build) if nightly else other.package for other in others]
     try:
-        staying = [f"{each.package}=={each.version}" for each in tied]
+        staying = [f"{other.package}=={other.version}" for other in tied]
         found = Lock((), Installer(replace(build, flavour="")).resolve(wanted, staying)).versions()
     except CommandFailed as error:
         raise UsageError(
             f"nothing fits {wanted[0]}. Choose another release.\n{error.output}"
         ) from None
-    versions = ((each, Version(found.get(each.package, each.version)).public) for each in tied)
-    return [each.at(version=new) for each, new in versions if new != Version(each.version).public]
+    versions = ((other, Version(found.get(other.package, other.version)).public) for other in tied)
+    return [
+        other.at(version=new) for other, new in versions if new != Version(other.version).public
+    ]
 
 
 def _any_nightly(pin: Pin, build: Build) -> str:
@@ -160,8 +164,8 @@ def between(good: Pin, bad: Pin, build: Build = DEFAULT_BUILD) -> list[Pin]:
         first, last = Version(good.version), Version(bad.version)
         low, high = sorted([first, last])
         known = releases(good, build, previews=low.is_devrelease or high.is_devrelease)
-        inner = sorted((each for each in known if low < each < high), reverse=first > last)
-        return [good, *(good.at(version=str(each)) for each in inner), bad]
+        inner = sorted((version for version in known if low < version < high), reverse=first > last)
+        return [good, *(good.at(version=str(version)) for version in inner), bad]
     if not (good.commit and bad.commit):
         raise UsageError("give two releases or two commits, not one of each.")
     clone = cache_directory("histories", digest(bad.remote))
@@ -174,4 +178,4 @@ def between(good: Pin, bad: Pin, build: Build = DEFAULT_BUILD) -> list[Pin]:
         raise UsageError(
             f"{good.label} is no first-parent ancestor of {bad.label}. Swap or change the ends."
         )
-    return [bad.at(commit=each) for each in reversed(history[: history.index(good.commit) + 1])]
+    return [bad.at(commit=commit) for commit in reversed(history[: history.index(good.commit) + 1])]

@@ -220,7 +220,7 @@ def existing(python: str, pins: PinSet) -> Environment:
         else:
             checks[pin.name] = f"{version}, as pinned"
     checks.update(
-        {name: f"{each}, but pinned at {pins[name].label}" for name, each in differences.items()}
+        {name: f"{found}, but pinned at {pins[name].label}" for name, found in differences.items()}
     )
     return Environment(
         path,

@@ -32,7 +32,7 @@ def declared_in(model_folder: Path) -> tuple[str, ...]:
 def extra_needs(model: str, requirements: Sequence[str], needs: Needs, base: Lock) -> Needs:
     """What the suite's lock holds stays as it is, whichever version the model asks for."""
     held = {*map(package_name, base.packages), *(pin.package for pin in needs.pins.packages())}
-    wanted = tuple(each for each in requirements if package_name(each) not in held)
+    wanted = tuple(text for text in requirements if package_name(text) not in held)
     return replace(needs, name=f"{needs.name}+{model}", requirements=wanted, base=base)
 
 

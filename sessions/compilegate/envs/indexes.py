@@ -83,7 +83,7 @@ def _uvs_indexes() -> Indexes:
             defaults.append(part.get("index-url", ""))
             extra += part.get("extra-index-url", [])
             links += [_located(link, folder) for link in part.get("find-links", [])]
-            for index in (each for each in part.get("index", []) if not each.get("explicit")):
+            for index in (row for row in part.get("index", []) if not row.get("explicit")):
                 kind = defaults if index.get("default") else extra
                 kind = links if index.get("format") == "flat" else kind
                 kind.append(_located(index.get("url", ""), folder))
@@ -107,7 +107,7 @@ def _uvs_tables() -> Iterator[tuple[Path, Mapping[str, Any]]]:
     system = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
     for homes in ([user], system):
         paths = (Path(home, "uv", "uv.toml").expanduser() for home in homes)
-        if path := next((each for each in paths if each.is_file()), None):
+        if path := next((file for file in paths if file.is_file()), None):
             yield path.parent, read_toml(path)
 
 

@@ -23,7 +23,7 @@ from uv import find_uv_bin
 from ..support import commands
 from ..support.cache import cache_directory, locked
 from ..support.console import notice
-from ..support.errors import unknown
+from ..support.errors import NetworkError, unknown
 from ..support.files import digest, write_text
 from ..support.secrets import is_secret, redact, without_url_paths
 from ..support.tables import read_toml
@@ -54,14 +54,17 @@ def create_virtualenv(folder: Path, *, with_pip: bool = False) -> Path:
 def local_sources(requirements: Iterable[str]) -> dict[str, Path]:
     """The wheel or folder of each requirement that names one on this machine."""
     named = (Requirement(text) for text in requirements if re.match(r"[^ :]+ ?@ ?file:", text))
-    return {each.name: Path(unquote(urlsplit(each.url or "").path)) for each in named}
+    return {source.name: Path(unquote(urlsplit(source.url or "").path)) for source in named}
 
 
 def _run(command: Sequence[str | Path], env: Mapping[str, str]) -> str:
     try:
         return commands.run(command, env=env)
     except commands.CommandFailed as error:
-        raise commands.CommandFailed("the installer", without_url_paths(error.output)) from None
+        output = without_url_paths(error.output)
+        if re.search(r"Failed to fetch: `http|Retrying \(Retry", output):  # from uv, and from pip
+            raise NetworkError(f"your package index does not answer. Check it.\n{output}") from None
+        raise commands.CommandFailed("the installer", output) from None
 
 
 def split_hashes(text: str) -> dict[str, tuple[str, ...]]:
@@ -206,9 +209,9 @@ class Installer:
         report = json.loads(self._run_pip("install", *options, "--requirement", source))
         return dict(
             sorted(
-                _reported(each)
-                for each in report["install"]
-                if not each["download_info"].get("dir_info", {}).get("editable")
+                _reported(entry)
+                for entry in report["install"]
+                if not entry["download_info"].get("dir_info", {}).get("editable")
             )
         )
 

@@ -26,7 +26,7 @@ class Lock:
     def text(self) -> str:
         head = f"# compilegate lock, format {FORMAT}. Refresh it with `compilegate lock`."
         lines = (join_hashes(*package) for package in self.packages.items())
-        return "\n".join([head, *(f"# input: {each}" for each in self.inputs), *lines, ""])
+        return "\n".join([head, *(f"# input: {text}" for text in self.inputs), *lines, ""])
 
     def fingerprint(self) -> list[object]:
         """The packages, and the state of local wheels and folders: an edit changes no name."""
@@ -40,9 +40,9 @@ class Lock:
     def versions(self) -> dict[str, str]:
         """The packages that this platform and interpreter get."""
         return {
-            canonicalize_name(each.name): str(each.specifier).lstrip("=")
-            for each in map(Requirement, self.packages)
-            if each.marker is None or each.marker.evaluate()
+            canonicalize_name(line.name): str(line.specifier).lstrip("=")
+            for line in map(Requirement, self.packages)
+            if line.marker is None or line.marker.evaluate()
         }
 
     def unhashed(self) -> list[str]:
@@ -84,7 +84,8 @@ def read_lock(path: Path) -> Lock:
     packages, where = split_hashes(text), f"{shown(path)} (remove it to have it made again)"
     for line, hashes in packages.items():
         checked_requirement(line, where)
-        for each in (each for each in hashes if not re.fullmatch(r"\w+:[0-9a-f]{32,}", each)):
-            raise UsageError(f"{where}: {each[:80]!r} is no hash of {package_name(line)}.")
+        for digest in hashes:
+            if not re.fullmatch(r"\w+:[0-9a-f]{32,}", digest):
+                raise UsageError(f"{where}: {digest[:80]!r} is no hash of {package_name(line)}.")
     inputs = re.findall(r"^\s*# input: (.*?)\s*$", text, re.MULTILINE)
     return Lock(tuple(inputs), packages)

@@ -90,9 +90,9 @@ def installable(lock: Lock, needs: Needs) -> Hashed:
 def _requested(needs: Needs) -> list[str]:
     pins = needs.pins
     released = [pin for pin in pins.packages() if pin.version]
-    companions = (each for pin in pins.packages() for each in pin.companions or ())
+    companions = (text for pin in pins.packages() for text in pin.companions or ())
     where = f"requirements of {needs.name}"
-    extras = [checked_requirement(each, where) for each in (*needs.requirements, *companions)]
+    extras = [checked_requirement(text, where) for text in (*needs.requirements, *companions)]
     return [
         *(wheels.release_requirement(pin, pins.build) for pin in released),
         *extras,
@@ -114,7 +114,7 @@ def _inputs(needs: Needs) -> tuple[str, ...]:
         for pin in needs.pins.packages()
         if pin.wheel
     }
-    requested = (local.get(each, each) for each in _requested(needs))
+    requested = (local.get(text, text) for text in _requested(needs))
     return tuple(sorted(map(_public, {*requested, *built, *project, *base})))
 
 
@@ -141,7 +141,7 @@ def _project_digest(folder: Path) -> str:
 def _project_requirements(folder: Path | None) -> list[str]:
     pyproject = folder and folder / "pyproject.toml"
     declared = read_toml(pyproject).get("project", {}) if pyproject and pyproject.exists() else {}
-    return [checked_requirement(each, str(pyproject)) for each in declared.get("dependencies", [])]
+    return [checked_requirement(text, str(pyproject)) for text in declared.get("dependencies", [])]
 
 
 def _gap(lock: Lock, needs: Needs) -> str:
@@ -169,7 +169,7 @@ def _resolve(needs: Needs, installer: Installer, before: Lock, *, keep_versions:
     }
     fixed = list(needs.base.with_passwords(_requested(needs))) if needs.base else []
     requirements = [*_requested(needs), *fixed]
-    requirements += [each for wheel in built.values() for each in wheels.dependencies(wheel, pins)]
+    requirements += [text for wheel in built.values() for text in wheels.dependencies(wheel, pins)]
     if needs.project:
         requirements.append(f"-e {needs.project.as_uri()}")
     # The resolver is shown our own wheels in place of whatever release others ask for.
@@ -224,7 +224,7 @@ def _blame_a_version(pins: PinSet, installer: Installer) -> None:
             releases = installer.releases(pin.package, previews=True)
         except commands.CommandFailed:
             return
-        if any(same_release(pin.version, each) for each in releases):
+        if any(same_release(pin.version, release) for release in releases):
             continue
         if Version(pin.version).is_devrelease and not pins.build.index:
             raise UsageError(

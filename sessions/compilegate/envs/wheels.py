@@ -84,7 +84,7 @@ def _prepared(tree: Path, pin: Pin, recipe: Recipe) -> Path:
 def dependencies(wheel: Path, pins: PinSet) -> list[str]:
     """What a built wheel needs besides the pins, which it must take as they are."""
     with zipfile.ZipFile(wheel) as archive:
-        name = next(each for each in archive.namelist() if each.endswith(".dist-info/METADATA"))
+        name = next(file for file in archive.namelist() if file.endswith(".dist-info/METADATA"))
         declared = email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
     pinned = {pin.package for pin in pins.packages()}
     return [

@@ -115,10 +115,10 @@ def interruptible() -> Iterator[None]:
     """Treat SIGTERM and SIGHUP as Ctrl-C, so that clean-up code runs when CI cancels a job."""
     main = threading.current_thread() is threading.main_thread()
     signals = [signal.SIGTERM, signal.SIGHUP] if main else []
-    handled = [each for each in signals if signal.getsignal(each) is not signal.SIG_IGN]
-    before = [signal.signal(each, signal.default_int_handler) for each in handled]
+    handled = [number for number in signals if signal.getsignal(number) is not signal.SIG_IGN]
+    before = [signal.signal(number, signal.default_int_handler) for number in handled]
     try:
         yield
     finally:
-        for each, handler in zip(handled, before, strict=True):
-            signal.signal(each, handler)
+        for number, handler in zip(handled, before, strict=True):
+            signal.signal(number, handler)

@@ -35,8 +35,8 @@ def unknown(kind: str, name: object, known: Iterable[str], where: object = "") -
 
 def nearest(name: str, known: Iterable[str], cutoff: float) -> str:
     """The known word that ``name`` is probably a misspelling of, if any."""
-    names = {each.casefold(): each for each in known}
-    return next((names[each] for each in get_close_matches(name.casefold(), names, 1, cutoff)), "")
+    names = {word.casefold(): word for word in known}
+    return next((names[word] for word in get_close_matches(name.casefold(), names, 1, cutoff)), "")
 
 
 def explain(error: CompilegateError | OSError) -> str:
