@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compilegate.gate.scope import Scope
-from compilegate.store.audit import Names
-from compilegate.store.check import gated
+from compilegate.reports.report import Report
+from compilegate.store.expectations import Names, gated
 from compilegate.store.results import Place, Results, write_results
 from compilegate_runner.records import Cause, Record, Status
 
@@ -75,11 +75,17 @@ class Repo:
     def bench(self, models, *flags, **env):
         """Run factories of models.py. Returns the process, and the records by name."""
         only = [f"--only=models.py:{name}" for name in models]
+        if not any(str(flag).startswith("--probes") for flag in flags):
+            only.append("--probes=none")
         done = self.cli("bench", "custom", "--device=cpu", "--output=out.csv", *only, *flags, **env)
         return done, self.records("out.json")
 
     def records(self, name):
-        return {each["name"]: each for each in json.loads((self.root / name).read_text())["models"]}
+        """By name, and each with its first ``cause`` as a sentence."""
+        models = json.loads((self.root / name).read_text())["models"]
+        return {
+            model["name"]: {**model, "cause": Record.from_json(model).cause} for model in models
+        }
 
 
 def git(folder, *arguments):
@@ -132,6 +138,7 @@ def record(name, status="pass", cause="", **counters):
         "graph_breaks": 0,
         "fallbacks_to_eager": 0,
         "recompiles": 0,
+        "breaks": counters.get("graph_breaks", 0),
     }
     return Record(
         name,
@@ -144,14 +151,16 @@ def record(name, status="pass", cause="", **counters):
 
 def save(csv, *records, config="cfg", shard=1, shards=1, runs=None, layers=(), scope=CPU, **fields):
     """Write a run's files as a session does, gated against ``layers``."""
-    place = Place(
-        config, shard, shards, runs or (csv.stem,), replay=("nox", "-s", f"{config}-{shard}", "--")
-    )
+    place = Place(config, shard, shards, runs or (csv.stem,), listed_as=f"{config}-{shard}")
     fields = {"suite": "suite", "task": "accuracy", "versions": {"torch": "9.9"}, **fields}
     results = Results(csv.stem, scope=scope, models=records, place=place, **fields)
     results = gated(results, layers, Names())
     write_results(csv, results)
     return results
+
+
+def verdict_of(results):
+    return Report.of({Path("run.csv"): results})
 
 
 def timed(name, speedup, samples=30):

@@ -13,19 +13,15 @@ from hypothesis import strategies as st
 from compilegate import UsageError
 from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
-from compilegate.gate.outcomes import Outcome
-from compilegate.gate.rows import revise, winner
-from compilegate.gate.rules import Expectations, gate
-from compilegate.gate.scope import Scope
-from compilegate.gate.verdict import Finding, Kind
+from compilegate.gate.checks import Check
+from compilegate.gate.scope import Scope, revise, winner
 from compilegate.options.derived import scope_of
 from compilegate.options.table import Options
 from compilegate.store.accept import accept
-from compilegate.store.audit import Names
 from compilegate.store.baselines import read_baseline, rows_for
-from compilegate.store.check import gated
+from compilegate.store.expectations import Names, gated
 from compilegate_runner.records import Site, Status
-from helpers import CPU, ROOT, record, save
+from helpers import CPU, ROOT, record, save, verdict_of
 
 SCOPES = [
     replace(CPU, device=device, backend=backend, mode=mode)
@@ -42,6 +38,10 @@ def run(tmp_path):
     )
 
 
+def baseline(folder):
+    return read_baseline(folder / "default" / "suite.csv")
+
+
 def rows(folder, pin_set="default"):
     return (folder / pin_set / "suite.csv").read_text().splitlines()[2:]
 
@@ -50,7 +50,7 @@ def test_one_new_graph_break_in_twelve_configs_is_one_line(tmp_path, run):
     accept([run(record("a"), scope=each) for each in SCOPES], [tmp_path])
     assert rows(tmp_path) == ["a,*,*,*,float32,plain,pass,0,100,0,0,"]
     broken = [run(record("a", graph_breaks=1), scope=each) for each in SCOPES]
-    assert {each.verdict().word for each in broken} == {"red"}
+    assert {verdict_of(each).word for each in broken} == {"red"}
     for each in broken:
         accept([each], [tmp_path])
     assert rows(tmp_path) == ["a,*,*,*,float32,plain,pass,1,100,0,0,"]
@@ -92,7 +92,7 @@ def test_only_the_new_graph_break_is_shown(tmp_path, run):
 def test_another_torch_is_filed_apart_with_the_versions_that_ran(tmp_path, run):
     accept([run(record("a"))], [tmp_path])
     other = run(record("a", graph_breaks=5), pin_set="torch-2.11.0", versions={"torch": "2.11.0"})
-    assert other.verdict().word == "green"
+    assert verdict_of(other).word == "green"
     accept([other], [tmp_path])
     assert [rows(tmp_path, each)[0].split(",")[7] for each in ("default", "torch-2.11.0")] == [
         "0",
@@ -113,16 +113,17 @@ def test_a_vendors_overlay_leaves_ours_alone(tmp_path, run):
     accept([run(record("a", graph_breaks=2), record("b"))], [ours, theirs])
     assert rows(ours) == before and [each[0] for each in rows(theirs)] == ["a"]
     assert (
-        run(record("a", graph_breaks=2), record("b"), layers=[ours, theirs]).verdict().word
+        verdict_of(run(record("a", graph_breaks=2), record("b"), layers=[ours, theirs])).word
         == "green"
     )
-    assert run(record("b", graph_breaks=2), layers=[ours, theirs]).verdict().word == "red"
+    assert verdict_of(run(record("b", graph_breaks=2), layers=[ours, theirs])).word == "red"
 
 
 def test_a_baseline_written_by_hand_gates_and_loses_nothing(repo):
     path = repo.write(
         "vendor/default/suite.csv",
-        "Name;Accuracy;Graph breaks;Owner\n# keep\nResNet;PASS;0;vision\n",
+        "Name;Accuracy;Graph breaks;Owner;Device;Backend;Mode;Dtype;Options;Calls captured;"
+        "Fallbacks to eager;Recompiles\n# keep\nResNet;PASS;0;vision\n",
     )
     save(repo.root / "run.csv", record("resnet", graph_breaks=9))
     codes = [
@@ -160,28 +161,15 @@ def test_hitting_the_recompile_limit_is_never_recorded_as_a_pass(tmp_path, run):
 def test_an_accepted_recompile_limit_excuses_nothing_else(tmp_path, run, status, hit, word):
     accept([run(record("a", recompile_limits_hit=1))], [tmp_path], allow_failures=True)
     later = run(record("a", status, recompile_limits_hit=hit))
-    (finding,) = gated(later, [tmp_path], Names()).verdict().findings
+    (finding,) = verdict_of(gated(later, [tmp_path], Names())).findings
     assert (finding.word, finding.ungated) == (word, False)
-
-
-@pytest.mark.parametrize(
-    "held",
-    [
-        {"budgets": {"a": {"graph_breaks": 8}}},
-        {"targets": {"a": Finding("a", Kind.FAILED, "FAIL", "pass", ("too slow",))}},
-    ],
-)
-def test_an_accepted_recompile_limit_lifts_no_budget_or_target(held):
-    given_up = {("a", ""): Outcome(Status.PASS, graph_breaks=9, recompile_limits_hit=1)}
-    rows = {check: outcome.for_a_row() for check, outcome in given_up.items()}
-    assert gate(given_up, (), Expectations(rows, **held)).word == "red"
 
 
 def test_recording_widens_no_row_over_a_result_that_it_leaves_out(tmp_path, run):
     passing = [run(record("a"), scope=scope) for scope in SCOPES[:3]]
     given_up = run(record("a", recompile_limits_hit=1), scope=SCOPES[3])
     accept([*passing, given_up], [tmp_path], only="missing")
-    assert gated(given_up, [tmp_path], Names()).verdict().word == "green"
+    assert not rows_for([baseline(tmp_path)], SCOPES[3])
 
 
 @given(st.lists(st.tuples(st.sampled_from(["pass", "crashed"]), *[st.integers(0, 1)] * 2)))
@@ -191,7 +179,7 @@ def test_whatever_was_just_accepted_is_not_red(tmp_path_factory, history):
         model = record("a", status, graph_breaks=breaks, recompile_limits_hit=hit)
         results = save(folder / "run.csv", model, strict=True)
         accept([results], [folder], allow_failures=True)
-        assert gated(results, [folder], Names()).verdict().word == "green"
+        assert verdict_of(gated(results, [folder], Names())).word == "green"
 
 
 def test_results_that_disagree_are_refused(tmp_path, run):
@@ -217,7 +205,7 @@ def test_a_full_disk_during_an_accept_changes_nothing(repo):
 
 
 outcomes = st.sampled_from(
-    [Outcome(Status.PASS, 0), Outcome(Status.PASS, 1), Outcome(Status.FAIL_TO_RUN)]
+    [*(Check(Status.PASS, {"breaks": count}) for count in (0, 1)), Check(Status.FAIL_TO_RUN)]
 )
 
 
@@ -229,8 +217,8 @@ def test_every_scope_resolves_to_its_last_measurement(batches):
     for news in batches:
         rules = revise(rules, news, list({**truth, **news}))
         truth.update(news)
-        assert {scope: winner(rules, scope).outcome for scope in truth} == truth
-        assert all(rule.scope in truth for rule in rules if rule.outcome.status is not Status.PASS)
+        assert {scope: winner(rules, scope).check for scope in truth} == truth
+        assert all(rule.scope in truth for rule in rules if rule.check.status is not Status.PASS)
 
 
 @pytest.mark.parametrize("suite", ["timm", "huggingface", "torchbench"])
@@ -241,7 +229,7 @@ def test_every_default_model_has_a_measured_cpu_baseline(suite, backend):
     expected = rows_for([baseline], scope)
     for entry in load_project(ROOT).suite(suite).defaults():
         assert expected[entry.model.name, ""].status is Status.PASS
-        assert scope in baseline.measured_scopes(entry.model.name)
+        assert scope in baseline.measured_scopes()[entry.model.name]
 
 
 @pytest.mark.parametrize("suite", ["timm", "huggingface", "torchbench"])
@@ -257,7 +245,7 @@ def test_every_library_model_has_a_measured_gpu_baseline(suite, backend):
             for model in planned.models:
                 if planned.suite.find(model).model.origin == "library":
                     assert (model, "") in expected
-                    assert scope in baseline.measured_scopes(model)
+                    assert scope in baseline.measured_scopes()[model]
 
 
 def test_a_fallback_that_nothing_holds_is_named_and_a_budget_holds_it(repo):

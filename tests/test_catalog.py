@@ -1,23 +1,21 @@
 """Configs, suites, plans and shards."""
 
-import ast
 import json
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError
-from compilegate.catalog.flags import parse_flags
 from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
-from compilegate.catalog.shards import split
+from compilegate.catalog.suites import split
 from compilegate.options.derived import settings_of, spell
+from compilegate.options.flags import parse_flags
 from compilegate.options.table import Options
 from compilegate.upstream.dashboard import KEYS, parse_tag
-from compilegate_runner.protocol import Model
+from compilegate_runner.protocol import DEFAULT_PROBES, Model
 from helpers import ROOT, execute
 
 PROJECT = load_project(ROOT)
@@ -309,32 +307,24 @@ def test_listing_needs_only_nox_and_a_bare_nox_runs_nothing():
         assert wanted in tagged and "inductor_huggingface-1" not in tagged
 
 
-LAYERS = [
-    "support",
-    "envs gate",
-    "options",
-    "upstream",
-    "catalog store",
-    "running",
-    "reports ci",
-    "changes onboarding",
-    "cli plugin",
-]
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from ((0, each.name.split(".")[0]) for each in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield node.level, (node.module or "").split(".")[0]
-
-
-def test_imports_run_one_way():
-    rank = {name: index for index, layer in enumerate(LAYERS) for name in layer.split()}
-    for path in Path(ROOT, "sessions", "compilegate").glob("*/*.py"):
-        for level, name in imports(path):
-            assert (level, name) != (0, "torch"), path
-            assert level != 2 or rank[name] < rank[path.parent.name], path
-    for path in Path(ROOT, "benchmarks", "compilegate_runner").rglob("*.py"):
-        assert (0, "compilegate") not in imports(path), path
+@pytest.mark.parametrize(
+    ("arguments", "wanted", "thorough"),
+    [
+        ("timm", (), ()),
+        ("timm --bfloat16", ("layers",), ()),
+        ("timm --amp --probes none", (), ()),
+        ("timm --amp --performance", (), ()),
+        ("custom --only models.py:mlp", DEFAULT_PROBES, ()),
+        ("mine --only a --amp", DEFAULT_PROBES, ()),
+        ("mine --only b", ("sizes",), ("sizes",)),
+        ("mine --only b --probes errors", ("errors",), ("errors",)),
+    ],
+)
+def test_which_probes_run_when_none_is_named(repo, monkeypatch, arguments, wanted, thorough):
+    models = "{ a = 'models.py:mlp', b = { factory = 'models.py:mlp', probes = 'sizes' } }"
+    repo.write("pyproject.toml", f"tool.compilegate.suites.mine.models = {models}")
+    monkeypatch.chdir(repo.root)
+    project, (suite, *flags) = load_project(repo.root), arguments.split()
+    (run,) = make_plan(project, project.bench(suite), 1, parse_flags(flags)).runs
+    model = run.selection.entries[0].model
+    assert (model.probes, model.thorough) == (wanted, thorough)

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilegate.changes.bisect import search
-from compilegate.changes.compare import regression
-from helpers import Repo, commit, git, record, torchbench_model
+from compilegate.cli.bisect import search
+from helpers import Repo, commit, git, torchbench_model
 
 GOOD = "return self.linear(x).relu()"
 BROKEN = "x = self.linear(x); torch._dynamo.graph_break(); return x.relu()"
@@ -16,6 +15,7 @@ TABLE = """
     [tool.compilegate]
     pins.notes.checkout = true
     suites.mine.pins = ["notes"]
+    suites.mine.probes = "none"
     suites.mine.models = { worse = { checkout = "worse" }, better = { checkout = "better" } }
     configs.cpu_dynamo_eager_mine = {}
 """
@@ -51,27 +51,14 @@ def test_the_search_finds_the_first_bad_one_or_all_that_might_be(count, data):
     assert first in found and set(found[:-1]) <= skipped and found[-1] not in skipped
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "worse"),
-    [
-        ("pass", "timeout", True),
-        ("fail_accuracy", "crashed", True),
-        ("crashed", "crashed", False),
-        ("crashed", "pass", False),
-    ],
-)
-def test_what_counts_as_a_regression(before, after, worse):
-    assert bool(regression(record("a", before), record("a", after))) == worse
-
-
 def test_compare_names_the_guilty_pin_among_several(project, history):
     commit(project.root, {"pins/torchbench.txt": history[2], "pins/notes.txt": history[1]})
     done = project.cli("compare", "HEAD~", "HEAD", "--", "cpu_dynamo_eager_mine")
     assert done.code == 1, done.text
-    regressions, _, breaks = done.out.partition("Graph-break changes:")
-    assert "worse in cpu_dynamo_eager_mine-1" in regressions and "better" not in regressions
+    regressions, _, breaks = done.out.partition("Changes:")
+    assert "FAIL worse: regressed" in regressions and "better" not in regressions
     assert "guilty pin: torchbench (it regresses with that alone)" in regressions
-    assert "better in" in breaks and "- notes: " in breaks
+    assert "better in" in breaks and "  notes: " in breaks
     assert git(project.root, "status", "--porcelain") == ""
 
     project.write("old/torchbench.txt", history[0])
@@ -81,7 +68,7 @@ def test_compare_names_the_guilty_pin_among_several(project, history):
         ).code
         == 0
     )
-    assert "neither a folder" in project.cli("compare", "nowhere", "HEAD", "--", "mine").text
+    assert "neither a folder" in project.cli("compare", "nowhere", "pins", "--", "mine").text
 
 
 def test_bisect_checks_both_ends_and_finds_the_commit(project, history):
@@ -89,6 +76,7 @@ def test_bisect_checks_both_ends_and_finds_the_commit(project, history):
     selection = ["--", "cpu_dynamo_eager_mine-1"]
     done = project.cli("bisect", "torchbench", "--bad=main", *selection)
     assert done.code == 0 and f"The first bad torchbench is {commits[2]}" in done.out, done.text
+    assert "new graph break at" in done.out and "Another regression" not in done.out
     done = project.cli("bisect", "torchbench", f"--bad={commits[1]}", *selection)
     assert done.code == 2 and "Check that the good end passes" in done.text
 
@@ -150,7 +138,7 @@ def test_triage_stops_at_the_first_stage_that_fails(repo):
             return forward, (torch.randn(4, 4),)
     """,
     )
-    done = repo.cli("triage", "custom", "--only=picky.py:model", "--device=cpu")
+    done = repo.cli("triage", "custom", "--only=picky.py:model", "--device=cpu", "--probes=none")
     assert done.code == 1 and "The first stage to fail is AOTAutograd" in done.out, done.text
     (script,) = repo.root.glob(".compilegate/triage-*/reproduce.py")
     python = repo.cli("env", "custom").out.splitlines()[-1]

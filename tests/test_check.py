@@ -2,19 +2,17 @@
 
 import datetime
 import sys
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError, check_csv
-from compilegate.gate.verdict import Finding, Kind
-from compilegate.store.results import write_results
+from compilegate.gate.worse import Target
 from compilegate.support.sheets import as_csv
-from compilegate.upstream.csv_files import read_outcomes
+from compilegate.upstream.csv_files import read_checks
 from compilegate_runner.records import Status
-from helpers import CPU, ROOT, execute, record, save
+from helpers import CPU, ROOT, execute, record, save, timed, verdict_of
 
 HEADER = "name,accuracy,graph_breaks,calls_captured,fallbacks_to_eager\n"
 EXPECTED = HEADER + "\n\n\na,pass,2,100,0\n\n\n\norg/b.v1,fail_to_run,0,,\n"
@@ -96,7 +94,7 @@ def test_a_pass_without_a_graph_fails(files):
         ('name,accuracy,note\na,pass,"see\nb,fail_accuracy,\n', "swallows rows"),
         ("name,accuracy,accuracy\na,pass,pass\n", "two columns"),
         (b"PK\x03\x04\0\0\x81", "not a text file"),
-        pytest.param("x" * 32_000_001, "32 MB limit", id="huge"),
+        pytest.param("x" * 16_000_001, "16 MB limit", id="huge"),
     ],
 )
 def test_unusable_input_names_its_cause(files, text, message):
@@ -110,7 +108,7 @@ def test_unusable_input_names_its_cause(files, text, message):
         b"\xef\xbb\xbf" + EXPECTED.encode(),
         EXPECTED.replace("\n", "\r\n"),
         EXPECTED.encode("utf-16"),
-        EXPECTED.encode("utf-16-be"),
+        f"\ufeff{EXPECTED}".encode("utf-16-be"),
         EXPECTED.replace(",", ";"),
         "sep=;\n" + EXPECTED.replace(",", ";").replace("100", "100,0"),
         EXPECTED.replace(",", "\t"),
@@ -136,7 +134,7 @@ names = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_
 def test_any_name_survives_the_csv_and_is_never_a_formula(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "names.csv"
     path.write_text(as_csv([["name", "accuracy"], *rows.items()]), encoding="utf-8")
-    assert {name: each.status for (name, _), each in read_outcomes(path).items()} == rows
+    assert {name: each.status for (name, _), each in read_checks(path).items()} == rows
     assert not any(line.lstrip('"')[:1] in "=+-@" for line in path.read_text().splitlines())
 
 
@@ -146,7 +144,9 @@ def test_green_means_that_every_planned_model_passed(tmp_path_factory, data):
     likely = st.sampled_from([Status.PASS] * 30 + list(Status))
     rows = data.draw(st.dictionaries(st.sampled_from("abcdef"), likely, min_size=1))
     path = tmp_path_factory.getbasetemp() / "green.csv"
-    path.write_text(as_csv([["name", "accuracy"], *rows.items()]))
+    path.write_text(
+        as_csv([["name", "accuracy", "graph_breaks"], *((*r, 0) for r in rows.items())])
+    )
     perfect = planned <= rows.keys() and set(rows.values()) == {Status.PASS}
     assert (check_csv(path, planned=planned).word == "green") == perfect
 
@@ -205,7 +205,7 @@ def test_partial_is_never_green_and_nothing_run_is_red(tmp_path):
 def test_results_of_a_later_format_are_refused(tmp_path):
     save(path := tmp_path / "run.csv", record("a"))
     sidecar = path.with_suffix(".json")
-    sidecar.write_text(sidecar.read_text().replace('"version": 1', '"version": 2'))
+    sidecar.write_text(sidecar.read_text().replace('"version": 2', '"version": 3'))
     with pytest.raises(UsageError, match="Upgrade compilegate"):
         check_csv(path)
     sidecar.write_text("")
@@ -214,10 +214,8 @@ def test_results_of_a_later_format_are_refused(tmp_path):
 
 
 def test_a_missed_target_stays_missed(tmp_path):
-    results = save(path := tmp_path / "run.csv", record("a"), task="performance")
-    write_results(
-        path, replace(results, targets=(Finding("a", Kind.FAILED, "REGRESSION", "pass"),))
-    )
+    targets = {"a": {"compression_ratio": Target(9, 0.05)}}
+    save(path := tmp_path / "run.csv", timed("a", 2.0), task="performance", targets=targets)
     assert check_csv(path).exit_code == 1
 
 
@@ -239,4 +237,4 @@ def test_quarantine_has_a_scope_and_an_end_and_excuses_no_crash(
     row = f'model = "a"\nsuite = "suite"\nreason = "a race"\nexpires = {expires}\n{scope}'
     (tmp_path / "quarantine.toml").write_text(f"[[quarantine]]\n{row}")
     results = save(tmp_path / "run.csv", record("a", status), layers=[tmp_path], scope=CPU)
-    assert words(results.verdict()) == [word]
+    assert words(verdict_of(results)) == [word]

@@ -13,7 +13,7 @@ import pytest
 from compilegate import UsageError
 from compilegate.catalog.project import load_project
 from compilegate.ci.github import GitHub
-from compilegate.ci.matrix import matrix
+from compilegate.cli.matrix import matrix
 from compilegate.store.targets import Key
 from compilegate_runner.records import Site
 from helpers import ROOT, commit, execute, git, record, save
@@ -35,7 +35,7 @@ def test_pull_requests_run_cpu_configs_on_free_runners(monkeypatch):
 
 
 def test_labels_and_a_selected_list_match_exactly():
-    labels = ["bug", "test-config/inductor_timm", "test-config/inductor_huggingface"]
+    labels = ["bug", "test-config/inductor_timm", "Test-config/inductor_huggingface"]
     assert len(matrix(PROJECT, ["periodic"], labels)) == 3
     assert sessions(matrix(PROJECT, ["periodic"], labels, " Inductor_Timm, ")) == [
         "inductor_timm-1",
@@ -129,7 +129,7 @@ def test_submitting_without_slurm_says_so(repo):
 
 WORKFLOWS = [
     *(ROOT / ".github" / "workflows").glob("*.yml"),
-    ROOT / "sessions" / "compilegate" / "onboarding" / "templates" / "workflow.yml",
+    ROOT / "sessions" / "compilegate" / "cli" / "templates" / "workflow.yml",
 ]
 
 
@@ -151,9 +151,8 @@ def test_a_fresh_fork_leaves_out_what_cannot_run_and_its_report_says_so(repo):
     periodic = json.loads(repo.cli("matrix", "periodic", "--runnable").out)
     assert {each["runner"] for each in periodic["include"]} == {"ubuntu-latest"}
     assert any(each.startswith("pr_time_benchmarks: ") for each in periodic["left_out"])
-    done = repo.cli(
-        "report", "nowhere", "--matrix", repo.cli("matrix", "nightly", "--runnable").out
-    )
+    nightly = repo.cli("matrix", "nightly", "--runnable").out
+    done = repo.cli("report", "nowhere", "--matrix", nightly, CI="true")
     assert done.code == 0 and "no cuda runner" in done.out and "PARTIAL" in done.out
 
 
@@ -179,7 +178,8 @@ def test_record_adds_only_what_is_missing_and_opens_one_pull_request(repo, githu
         configs.cpu_dynamo_eager_mine = {}
         """,
     )
-    repo.write("baselines/default/mine.csv", "name,accuracy,graph_breaks\nheld,pass,5\n")
+    table = "# compilegate baseline format 2\nname,accuracy,graph_breaks\nheld,pass,5\n"
+    repo.write("baselines/default/mine.csv", table)
     assert re.search(r"pull +cpu +3 +1 +33%", repo.cli("coverage").out)
     assert len(json.loads(repo.cli("matrix", "pull", "--missing").out)["include"]) == 1
     commit(repo.root, {".gitignore": "__pycache__"})
@@ -224,7 +224,7 @@ def test_a_422_is_no_problem_of_the_tokens(github):
 def test_a_new_graph_break_is_an_annotation_on_its_line(repo):
     site = Site("print, 100%\n::warning::", "models.py:3", "print(x)")
     broken = replace(record("a,b", graph_breaks=1), breaks=(site,))
-    save(repo.root / "results" / "run.csv", broken, budgets={"a,b": {"graph_breaks": 0}})
+    save(repo.root / "results" / "run.csv", broken, budgets={"a,b": {"breaks": 0}})
     done = repo.cli(
         "report", "results", "--summary", GITHUB_STEP_SUMMARY=str(repo.root / "summary")
     )
@@ -232,7 +232,7 @@ def test_a_new_graph_break_is_an_annotation_on_its_line(repo):
     assert line.startswith(
         "::error file=models.py,line=3,title=a%2Cb in cfg run::graph_breaks is 1"
     )
-    assert line.endswith("print, 100%25 ::warning::")
+    assert line.endswith("print(x) (print, 100%25 ::warning::)")
 
 
 def test_the_workflows_script_adds_results_to_the_history_branch(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 from packaging.version import Version
 
-from compilegate.catalog.pin_sets import torch_versions
+from compilegate.catalog.project import torch_versions
 from compilegate.envs.candidates import newest_patches
 from helpers import ROOT, execute
 from index import publish, settings_for
@@ -30,6 +30,7 @@ def test_a_release_that_cannot_be_installed_is_a_cell_beside_a_local_torch(repo,
     publish(tmp_path / "index", "torch", "1.0", ["absent"])
     repo.env.update(settings_for(tmp_path / "index", tmp_path / "cache", tmp_path / "uv"))
     selection = ["--", "custom", "--only=models.py:mlp", "--backend=eager", "-dcpu"]
+    selection.append("--probes=none")
     done = repo.cli("compat", "torch>=1", f"--python={python}", *selection)
     header, _, row, _, note = done.out.splitlines()
     assert done.code == 1 and header.startswith(f"| model | torch 1.0 | torch {version[:6]}")

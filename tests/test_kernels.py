@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError
-from compilegate.catalog.flags import parse_flags
-from compilegate.running.kernels import keeps_kernels
+from compilegate.options.derived import keeps_kernels
+from compilegate.options.flags import parse_flags
 from compilegate.support.cache import trimmed_store
 from compilegate_runner.kernels.cpp import KeepingBuilds
 from compilegate_runner.kernels.store import Store, Tally

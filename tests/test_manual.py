@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from compilegate.onboarding.scaffold import scaffold
+from compilegate.cli.init import scaffold
 from helpers import ROOT, execute
 from manual.reference import pages
 

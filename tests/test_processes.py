@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -44,7 +45,9 @@ def test_each_way_to_die_becomes_that_models_row(repo):
         "mlp",
     ]
     secrets = {"HF_TOKEN": "a-secret-for-the-hub", "GITHUB_TOKEN": "a-secret-for-github"}
-    done, records = repo.bench(models, "--backend=eager", "--timeout=8", "--jobs=2", **secrets)
+    done, records = repo.bench(
+        models, "--backend=eager", "--timeout=8", "--jobs=2", "--pass-env=HF_TOKEN", **secrets
+    )
     assert done.code == 1
     assert {
         name: (each["status"], each["cause"]) for name, each in records.items() if name != "leaks"
@@ -79,7 +82,7 @@ def test_awkward_models_cost_nothing_but_their_own_row(repo):
     done, records = repo.bench(models, *flags, PAD_TOKEN_ID="0", PGPASSWORD="hunter2222")
     assert records.pop("says_why_it_exits")["cause"].endswith(": the data set is not there")
     assert {each["status"] for each in records.values()} == {"pass"}, done.text
-    assert "PGPASSWORD; pass_env" in done.text
+    assert re.search("models did not see .*PGPASSWORD.*; pass_env", done.text)
 
 
 def test_a_second_session_waits_before_it_removes_anything(tmp_path):
@@ -108,6 +111,7 @@ def test_an_interrupt_keeps_finished_rows_and_leaves_no_process(repo, signal_):
         "custom",
         "--backend=eager",
         "--jobs=1",
+        "--probes=none",
     ]
     # Started in the background, a shell would hand down SIGINT as ignored.
     process = subprocess.Popen(

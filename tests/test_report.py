@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 import pytest
 
 from compilegate.reports.merge import merge
-from compilegate.running.summary import conclusion
 from compilegate.store.results import write_results
 from helpers import record, save
 
@@ -98,7 +97,7 @@ def test_failures_are_sorted_by_what_to_do_and_grouped_by_cause(mixed, github):
     done, document = report(mixed, "--base=base", "--summary", "--comment=3")
     assert done.code == 1 and document["verdict"] == "red"
     assert {each["model"]: each["category"] for each in document["results"]} == {
-        NASTY: "new",
+        NASTY: "failed",
         "old": "on_base",
         "flaky": "quarantined",
         "lost": "infrastructure",
@@ -152,6 +151,5 @@ def test_a_model_with_failed_probes_is_counted_once(tmp_path):
     for probe in ("sizes", "values"):
         probed = probed.with_probe(record(probe, "fail_accuracy", "wrong"))
     merged = merge({tmp_path / "run.csv": save(tmp_path / "run.csv", probed, record("b"))})
-    assert (merged.tally["new failures"], merged.tally["passed"]) == (1, 1)
-    assert merged.overview()[1][1:] == [2, 1, 1, 0, 0]
-    assert "2 of 2 compared, 1 failed" in conclusion({"run": merged.runs[0].verdict()})
+    assert merged.overview()[1][1:] == [2, 1, 1]
+    assert "2 of 2 compared, 1 failed" in merged.headline

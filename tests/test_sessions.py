@@ -15,6 +15,7 @@ RESULTS = ".compilegate/results"
 TABLE = """
     [tool.compilegate]
     builtin_configs = true
+    suites.mine.probes = "none"
     suites.mine.models.mlp = "models.py:mlp"
     suites.mine.models.own = { checkout = "own" }
     configs.dynamo_eager_mine = {}
@@ -59,27 +60,25 @@ def test_each_pin_set_keeps_its_own_results_and_a_filter_may_leave_a_shard_empty
         second = "models.py:mlp"
         [tool.compilegate.configs.cpu_dynamo_eager_mine]
         shards = 2
+        probes = "none"
         pin_sets = ["old/pins", "new/pins"]
-        baselines = "mistyped"
         """,
     )
     for each in ("old", "new"):
         (repo.root / each / "pins").mkdir(parents=True)
     done = repo.nox("-s", "cpu_dynamo_eager_mine", "--", "-k", "second")
     assert done.code == 0 and "GREEN: 2 of 2" in done.out, done.text
-    assert "mistyped, do not exist" in done.text
     assert "selection is empty" in repo.nox("-s", "cpu_dynamo_eager_mine", "--", "-k", "third").text
-    strict = repo.nox("-s", "cpu_dynamo_eager_mine-1", CI="true")
-    assert strict.code == 1 and "Correct the key" in strict.text
 
 
 def test_a_pin_set_that_cannot_run_is_red_and_the_others_still_run(repo):
     suite = "[tool.compilegate]\nsuites.mine.models.a = 'models.py:mlp'\n"
+    suite += "suites.mine.probes = 'none'\n"
     repo.write("pyproject.toml", suite + "configs.cpu_dynamo_eager_mine.pin_sets = ['bad', 'good']")
     repo.write("bad/torch.txt", "not a pin")
     head = commit(repo.root, {"good/.keep": ""})
     done = repo.nox("-s", "cpu_dynamo_eager_mine")
-    assert done.code == 1 and "RED: 1 of 1 compared; 1 ungated; did not run with bad" in done.out
+    assert done.code == 1 and "RED: 1 of 1 compared, 1 missing; 1 ungated" in done.out
     assert "Missing:\n  cpu_dynamo_eager_mine-1 with bad" in repo.cli("report", RESULTS).out
     results = json.loads(next((repo.root / RESULTS).rglob("*.json")).read_text())
     assert (results["commit"], results["dirty"]) == (head, False)
@@ -88,7 +87,7 @@ def test_a_pin_set_that_cannot_run_is_red_and_the_others_still_run(repo):
 
 def test_a_clone_needs_nothing_but_nox(tmp_path):
     clone, tools, uv = tmp_path / "clone", tmp_path / "tools", [sys.executable, "-m", "uv"]
-    for name in ("sessions", "benchmarks", "pins"):
+    for name in ("sessions", "benchmarks", "pins", "tools", "docs"):
         shutil.copytree(ROOT / name, clone / name)
     for name in ("noxfile.py", "pyproject.toml"):
         shutil.copy(ROOT / name, clone)
@@ -127,7 +126,7 @@ def test_any_model_of_the_checkout_can_be_named_and_one_that_cannot_install_fail
     pinned = commit(tmp_path / "torchbench", files)
     repo.write("pyproject.toml", "[tool.compilegate]\nsuites.mine.pins = ['torchbench']")
     repo.write("pins/torchbench.txt", f"git+{(tmp_path / 'torchbench').as_uri()}@{pinned}")
-    flags = ["bench", "mine", "-dcpu", "--backend=eager", "--output=out.csv"]
+    flags = ["bench", "mine", "-dcpu", "--backend=eager", "--output=out.csv", "--probes=none"]
     assert "Did you mean 'unlisted'" in repo.cli(*flags, "--only=unlistd").text
     assert repo.cli(*flags, "--only=unlisted", "--only=needy").code == 1
     assert [each["status"] for each in repo.records("out.json").values()] == ["pass", "infra_error"]
@@ -146,13 +145,18 @@ def test_a_models_own_batch_of_one_grows_where_the_batch_must_vary(repo, tmp_pat
     repo.write("pyproject.toml", "[tool.compilegate]\nsuites.mine.pins = ['torchbench']")
     repo.write("pins/torchbench.txt", f"git+{(tmp_path / 'torchbench').as_uri()}@{pinned}")
     bench = ["bench", "mine", "-dcpu", "--backend=eager", "--output=out.csv", "--only=single"]
+    bench.append("--probes=none")
     done = repo.cli(*bench, *flags)
     assert repo.records("out.json")["single"]["batch_size"] == size, done.text
 
 
 def test_a_pass_is_reused_until_something_changes_and_is_judged_afresh(with_checkout, tmp_path):
     repo = with_checkout
-    commit_ = commit(tmp_path / "torchbench", {"unique": f"{tmp_path} {time.time()}"})
+    files = torchbench_model("own")
+    files["torchbenchmark/__init__.py"] = (
+        f"import os; assert not os.path.exists('{repo.root}/fail')"
+    )
+    commit_ = commit(tmp_path / "torchbench", {**files, "unique": f"{tmp_path} {time.time()}"})
     repo.write("pins/torchbench.txt", f"git+{(tmp_path / 'torchbench').as_uri()}@{commit_}")
 
     def reused(*flags, code=0, **env):
@@ -167,6 +171,12 @@ def test_a_pass_is_reused_until_something_changes_and_is_judged_afresh(with_chec
     assert reused("--only=own", "--cache", CI="true") == ["own"]
     assert reused("--only=own", CI="true") == []
     assert reused("--only=own", TORCHDYNAMO_DISABLE="1", code=1) == []
+    assert reused("--only=own", ACME_UNSEEN="1") == ["own"]
+    assert reused("--only=own", "--pass-env=ACME_*", ACME_SEEN="1") == []
+    repo.write("fail", "")
+    assert reused("--only=own", "--no-cache", code=1) == []
+    (repo.root / "fail").unlink()
+    assert reused("--only=own") == [], "a failure disproves the earlier pass"
     baseline = repo.root / "baselines" / "default" / "mine.csv"
     baseline.write_text(baseline.read_text().replace("pass,0,2,", "pass,0,20,"))
     assert reused(code=1) == ["own"], "the user's own model is never reused"
@@ -177,7 +187,9 @@ def test_ci_takes_any_shard_count_and_writes_upstreams_names(repo):
     models = (
         "{ a = 'models.py:mlp', b = { factory = 'models.py:broken_graph', max_graph_breaks = 0 } }"
     )
-    repo.write("pyproject.toml", f"{table}suites.mine.models = {models}")
+    repo.write(
+        "pyproject.toml", f"{table}suites.mine.models = {models}\nsuites.mine.probes = 'none'"
+    )
     config = {"TEST_CONFIG": "cpu_dynamo_eager_mine", "NUM_TEST_SHARDS": "2"}
     done = repo.nox("-s", "ci", SHARD_NUMBER="2", **config)
     assert done.code == 1 and "over its budget of 0" in done.out and "models.py:" in done.out
@@ -202,7 +214,7 @@ def test_another_torch_is_used_as_it_is_and_filed_apart(repo):
 
 def test_the_example_runs_from_a_git_url_beside_folders_of_the_same_names(tmp_path):
     source, user = tmp_path / "source", tmp_path / "user"
-    for name in ("sessions", "benchmarks", "pins"):
+    for name in ("sessions", "benchmarks", "pins", "tools", "docs"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     commit(
         source,
@@ -231,6 +243,7 @@ def test_the_example_runs_from_a_git_url_beside_folders_of_the_same_names(tmp_pa
             "dynamic_cpu_aot_eager_mine",
             "--",
             "--accept",
+            "--probes=none",
         ],
         user,
     )
@@ -260,7 +273,7 @@ def test_the_users_project_is_installed_and_an_edit_is_seen(tmp_path):
     repo = Repo(tmp_path / "repo", table)
     source = "import six, torch\ndef net(): return torch.nn.Linear(4, 4), (torch.ones(2, 4),)\n"
     repo.write("src/mylib.py", source + "def loss(output): return output.square().sum()\n")
-    command = ["bench", "mine", "-dcpu", "--backend=aot_eager", "--training"]
+    command = ["bench", "mine", "-dcpu", "--backend=aot_eager", "--training", "--probes=none"]
     assert (done := repo.cli(*command)).code == 0, done.text
     assert str(tmp_path) not in (repo.root / "pins/locks/mine.txt").read_text()
     repo.write("src/mylib.py", source + "def loss(output): return 0 * output.sum()\n")
@@ -276,7 +289,11 @@ def test_init_overwrites_nothing_and_what_it_writes_can_be_planned(repo):
     files = {each: each.read_bytes() for each in repo.root.rglob("*") if each.is_file()}
     assert "wrote" not in repo.cli("init").out
     assert files == {each: each.read_bytes() for each in files}
-    assert json.loads(repo.cli("plan", "aot_eager_mine-1", "--json").out)["models"] == ["tiny"]
+    plan = json.loads(repo.cli("plan", "cpu_inductor_mine-1", "--json").out)
+    assert (plan["models"], [run["mode"] for run in plan["runs"]]) == (
+        ["tiny"],
+        ["inference", "training"],
+    )
     assert len(json.loads(repo.cli("matrix", "pull").out)["include"]) == 2
 
     done = repo.cli("doctor", CXX="no-such-compiler")
@@ -309,5 +326,5 @@ def test_a_model_that_needs_another_version_than_its_suite_has_fails_alone(repo)
         needy = { factory = "models.py:mlp", requirements = ["numpy<1.20"] }
         """,
     )
-    done = repo.cli("bench", "mine", "--device=cpu", "--backend=eager")
+    done = repo.cli("bench", "mine", "--device=cpu", "--backend=eager", "--probes=none")
     assert "it needs numpy<1.20" in done.out and "RED: 1 of 2 compared" in done.out

@@ -4,15 +4,17 @@ import csv
 import json
 import random
 import shlex
+import statistics
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate import UsageError
-from compilegate.gate.speed import median_interval
-from compilegate.gate.targets import Target, judge_exact, judge_speedup
-from compilegate.gate.verdict import Kind
+from compilegate.gate import judge
+from compilegate.gate.checks import Speed, median_interval
+from compilegate.gate.judge import Kind, judge_exact
+from compilegate.gate.worse import Target
 from compilegate.upstream.target_files import read_upstream_targets
 from helpers import FAULTS
 
@@ -32,6 +34,12 @@ def config(repo, *runs, suite="custom"):
 def rounds(centre, spread, count, seed=0):
     generator = random.Random(seed)
     return [[generator.gauss(centre, spread) for _ in range(50)] for _ in range(count)]
+
+
+def judge_speedup(rounds, target):
+    pooled = [ratio for samples in rounds for ratio in samples]
+    figures = statistics.median(pooled), *median_interval(pooled), 1, 1, 1, len(pooled)
+    return judge.judge_speedup(Speed(*figures, tuple(map(statistics.median, rounds))), target)
 
 
 def test_the_interval_is_the_sign_tests():

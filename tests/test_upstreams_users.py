@@ -5,11 +5,11 @@ import json
 import pytest
 
 from compilegate import UsageError
-from compilegate.catalog.flags import parse_flags
 from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
+from compilegate.options.flags import REFUSED_FLAGS, parse_flags
 from compilegate.options.table import Options
-from compilegate.upstream.refused import REFUSED_FLAGS
+from compilegate.store.results import find_results
 from helpers import ROOT
 
 PROJECT = load_project(ROOT)
@@ -82,12 +82,14 @@ def test_ci_runs_an_unlisted_name_with_channels_last_and_compiled_autograd(repo)
         """,
     )
     flags = ["--only=laid_out.py:net", "--training", "--channels-last", "--compiled-autograd"]
+    flags.append("--probes=none")
     done = repo.nox("-s", "ci", "--", *flags, TEST_CONFIG="cpu_aot_eager_custom")
     assert done.code == 0, done.text
     results = json.loads((repo.root / "test/test-reports/training_custom.json").read_text())
     counters = results["models"][0]["counters"]
     assert (counters["autograd_captures"], counters["recompiles"]) == (1, 0)
-    assert results["place"]["replay"][:2] == ["env", "TEST_CONFIG=cpu_aot_eager_custom"]
+    (run,) = find_results([repo.root / "test"]).values()
+    assert run.replay("net").startswith("env TEST_CONFIG=cpu_aot_eager_custom nox -s ci -- ")
 
 
 def test_a_timed_run_exports_a_trace_of_both_sides(repo):

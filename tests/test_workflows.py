@@ -20,7 +20,10 @@ def artifact(run, head, *, repository=1, expired=False):
 
 
 @pytest.mark.parametrize("has_base", [True, False])
-def test_the_base_is_our_own_run_of_the_merges_first_parent(tmp_path, has_base):
+@pytest.mark.parametrize(
+    "file", [".github/workflows/_shards.yml", "sessions/compilegate/cli/templates/workflow.yml"]
+)
+def test_the_base_is_our_own_run_of_the_merges_first_parent(tmp_path, has_base, file):
     clone = tmp_path / "clone"
     lagging = commit(clone, {"a": "1"})
     git(clone, "checkout", "-b", "change")
@@ -36,7 +39,7 @@ def test_the_base_is_our_own_run_of_the_merges_first_parent(tmp_path, has_base):
     )
     (tmp_path / "gh").chmod(0o755)
     (summary := tmp_path / "summary").touch()
-    workflow = (ROOT / ".github/workflows/_shards.yml").read_text()
+    workflow = (ROOT / file).read_text()
     script = re.search(r"id: base\n(?s:.*?)run: \|\n((?: {10}.*\n)+)", workflow)[1]
     env = {
         "PATH": f"{tmp_path}:{os.environ['PATH']}",

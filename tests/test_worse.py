@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilegate.changes.compare import regression
-from compilegate.gate.outcomes import Outcome
+from compilegate.comparing.comparison import regressions
+from compilegate.gate.checks import Check
 from compilegate.gate.worse import better, worse
 from compilegate.reports.merge import merge
 from compilegate.store.accept import accept
 from compilegate_runner.records import Cause, Status
-from helpers import record, save, timed
+from helpers import record, save, timed, verdict_of
 
 
 def wrong(*errors):
@@ -23,6 +23,11 @@ def wrong(*errors):
         for n, error in enumerate(errors)
     ]
     return replace(record("a", "fail_accuracy"), causes=tuple(causes))
+
+
+def named(tensor, role="", path=""):
+    cause = Cause("wrong", "value", 1, tensor, "RMS error", 1.0, 1e-5, role=role, path=path)
+    return replace(record("a", "fail_accuracy"), causes=(cause,))
 
 
 def raised(kind, place="codecache.py:build"):
@@ -49,6 +54,11 @@ CHANGES = [
     (failed_tests(range(5)), failed_tests(range(3)), False),
     (wrong(1), record("a", "crashed", "killed by SIGSEGV"), True),
     (wrong(1), record("a"), False),
+    (wrong(1), replace(wrong(1), counters=record("a", graph_breaks=1).counters), True),
+    (named("output"), named("the output", "output", "0"), True),
+    (named("output", "output", "0"), named("the first output", "output", "0"), False),
+    (named("output", "output", "0"), named("output", "gradient", "0"), True),
+    (named("output"), named("output", "output", "0"), False),
     (record("a"), record("a", graph_breaks=50), True),
     (record("a"), record("a", calls_captured=90), True),
     (record("a", graph_breaks=2), record("a"), False),
@@ -65,11 +75,11 @@ def in_a_report(folder, before, after, **fields):
 
 def at_the_gate(folder, before, after):
     accept([save(folder / "run.csv", before)], [folder], allow_failures=True)
-    return save(folder / "run.csv", after, layers=[folder]).verdict().word == "red"
+    return verdict_of(save(folder / "run.csv", after, layers=[folder])).word == "red"
 
 
 def in_compare(_, before, after):
-    return bool(regression(before, after))
+    return bool(regressions("a", {"": Check.of(before)}, {"": Check.of(after)}))
 
 
 @pytest.mark.parametrize("is_red", [in_a_report, at_the_gate, in_compare])
@@ -98,23 +108,25 @@ def test_a_known_failure_without_figures_is_held_by_the_base(tmp_path):
 
 
 counts = st.integers(0, 3)
-outcomes = st.tuples(counts, st.just(100), counts, counts).map(
-    lambda row: Outcome(Status.PASS, *row)
-)
+outcomes = st.fixed_dictionaries(
+    dict.fromkeys(["breaks", "fallbacks_to_eager", "recompiles"], counts)
+).map(lambda counted: Check(Status.PASS, dict(sorted(counted.items()))))
 records = st.sampled_from([each for change in CHANGES for each in change[:2]])
 
 
-@given(outcomes | records.map(Outcome.of))
+@given(outcomes | records.map(Check.of))
 def test_nothing_is_worse_or_better_than_itself(outcome):
     assert worse(outcome, outcome) == better(outcome, outcome) == []
 
 
 @given(outcomes, outcomes)
 def test_what_is_worse_one_way_is_better_the_other(before, after):
-    grew = any(now > was for was, now in zip(before[1:5], after[1:5], strict=True))
+    grew = any(
+        now > was for was, now in zip(before.counts.values(), after.counts.values(), strict=True)
+    )
     assert bool(worse(before, after)) == bool(better(after, before)) == grew
 
 
 @given(outcomes, st.sampled_from([status for status in Status if status is not Status.PASS]))
 def test_no_failure_is_as_good_as_a_pass(before, status):
-    assert worse(before, before._replace(status=status))
+    assert worse(before, replace(before, status=status))

@@ -106,9 +106,6 @@ class Status(StrEnum):
     # fmt: on
 
 
-NOT_MEASURED = tuple(status for status in Status if status.has(Trait.UNMEASURED))
-
-
 @dataclass(frozen=True)
 class Cause:
     """One reason for a failure. ``text`` says it to people, and the other fields to the gate.

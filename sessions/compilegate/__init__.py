@@ -5,19 +5,19 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .gate.verdict import Verdict
+    from .cli.check import check_csv
     from .plugin import register
-    from .store.check import check_csv
+    from .reports.report import Report as Verdict
     from .support.errors import CompilegateError, UsageError
 
 __all__ = ["CompilegateError", "UsageError", "Verdict", "check_csv", "register"]
 _HOMES = MappingProxyType(
     {
-        "CompilegateError": "support.errors",
-        "UsageError": "support.errors",
-        "Verdict": "gate.verdict",
-        "check_csv": "store.check",
-        "register": "plugin",
+        "CompilegateError": ("support.errors", "CompilegateError"),
+        "UsageError": ("support.errors", "UsageError"),
+        "Verdict": ("reports.report", "Report"),
+        "check_csv": ("cli.check", "check_csv"),
+        "register": ("plugin", "register"),
     }
 )
 
@@ -26,4 +26,5 @@ def __getattr__(name: str) -> Any:
     """Imports late, so that ``compilegate.testing`` works in a pinned env, which has no nox."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module, attribute = _HOMES[name]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)

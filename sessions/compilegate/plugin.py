@@ -13,9 +13,9 @@ import nox
 import nox.registry
 
 from .catalog.configs import Config
-from .catalog.flags import parse_flags
 from .catalog.project import Project, load_project
 from .catalog.selection import EmptySelection
+from .options.flags import parse_flags
 from .support.commands import interruptible
 from .support.console import harmless, notice, one_line
 from .support.errors import CompilegateError, UsageError, explain, unknown
@@ -79,14 +79,14 @@ def _run_shard(
     project: Project, config: Config, shard: int, session: nox.Session, folder: Path | None = None
 ) -> int:
     # Imported late: listing sessions should not pay for it.
-    from .running.conclusion import conclude
-    from .running.session import Session
+    from .running.execute import conclude, execute, install
+    from .running.execution import Request
 
-    ours = Session(project, config, shard, parse_flags(session.posargs))
+    request = Request(project, config, shard, parse_flags(session.posargs), folder)
     if session._runner.global_config.install_only:
-        ours.install()
+        install(request)
         return 0
-    return conclude(project, ours.run(folder), ours.user, ours.lost)
+    return conclude(request, execute(request))
 
 
 def _run_all_shards(project: Project, config: Config, session: nox.Session) -> int:
@@ -110,7 +110,7 @@ def _run_from_environment(project: Project, session: nox.Session) -> int:
     if (config := project.config(name)) is None:
         raise unknown("config", name, project.configs, "TEST_CONFIG")
     numbers = [
-        os.environ.get(each, "").strip() or "1" for each in ("SHARD_NUMBER", "NUM_TEST_SHARDS")
+        os.environ.get(name, "").strip() or "1" for name in ("SHARD_NUMBER", "NUM_TEST_SHARDS")
     ]
     if not all(map(str.isdecimal, numbers)) or not 1 <= int(numbers[0]) <= int(numbers[1]):
         raise UsageError(
@@ -123,6 +123,6 @@ def _run_from_environment(project: Project, session: nox.Session) -> int:
 
 
 def _bump(project: Project, session: nox.Session) -> int:
-    from .changes import bump
+    from .cli import bump
 
     return bump.main(project, session.posargs)

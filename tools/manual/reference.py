@@ -9,17 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import inspect
 
 from compilegate.catalog.configs import ConfigRow, RunRow
-from compilegate.catalog.flags import add_flags
 from compilegate.catalog.project import Project, ProjectRow
 from compilegate.catalog.suite_rows import ModelRow, Skip, SuiteRow
-from compilegate.changes import bump
+from compilegate.cli import bump
 from compilegate.cli.main import main_parser
 from compilegate.envs.pins import Edit, PinRow, Recipe
+from compilegate.options.flags import REFUSED_FLAGS, add_flags
 from compilegate.options.table import OPTIONS
 from compilegate.store.quarantine import Excuse
 from compilegate.support.files import write_together
 from compilegate.support.tables import in_words
-from compilegate.upstream.refused import REFUSED_FLAGS
 from compilegate_runner.records import Status
 from studies import sensitivity, speed
 

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from compilegate.catalog.flags import Parser, add_flags, split_options
 from compilegate.catalog.project import Project
+from compilegate.options.flags import Parser, add_flags, split_options
 from compilegate.options.table import MODES, Dtype, Mode, Options
-from compilegate.running.bench import bench
 from compilegate.running.folders import beside_results
 from compilegate.support.console import say, table
 from compilegate.support.errors import UsageError
 from compilegate.support.files import write_json
 from compilegate_runner.records import Record, Status
+
+from . import bench
 
 _PLANTED = Path(__file__).resolve().parents[1] / "planted"
 _TASK = f"{_PLANTED}/task.py:run"
@@ -68,7 +69,7 @@ class Study:
         files = Options(
             output_directory=str(self.folder), output=f"{label}_{suite}.csv", cache=False
         )
-        return bench(self.project, suite, self.user | options | files, study=True)[1].models
+        return bench(self.project, suite, self.user | options | files).models
 
     def sample(self, usual: tuple[str, ...], label: str, options: Options) -> Iterator[Record]:
         """The usual sample, unless the user named suites or models."""

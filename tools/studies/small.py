@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from compilegate.catalog.project import Project
 from compilegate.options.table import Options
-from compilegate.running.bench import bench
-from compilegate.running.own_tests import importable
+from compilegate.running.tests import importable
 from compilegate.running.workspace import prepare
 from compilegate.support import commands
-from compilegate.support.cache import cache_directory
+from compilegate.support.cache import scratch_folder
 from compilegate.support.console import say, table
 from compilegate.support.errors import UsageError
+
+from . import bench
 
 _MODEL = Path(__file__).with_name("small_model.py")
 _RATIOS = (
@@ -44,16 +44,16 @@ def main(project: Project, user: Options, rounds: int) -> int:
 def _round(project: Project, user: Options) -> Iterator[tuple[str, float]]:
     with (
         prepare(project, project.suite("custom"), user) as workspace,
-        tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch,
+        scratch_folder() as scratch,
         importable() as packages,
     ):
 
         def check(store: str, probes: str) -> float:
             Path(scratch, store).mkdir(exist_ok=True)
             options = Options(only=(f"{_MODEL}:model",), probes=(probes,), output_directory=scratch)
-            options |= Options(kernel_store=str(Path(scratch, store)))
             started = time.monotonic()
-            if bench(project, "custom", user | options, study=True)[1].verdict().exit_code:
+            results = bench(project, "custom", user | options, str(Path(scratch, store)))
+            if results.models[0].causes:
                 raise UsageError("the small model fails, so its time says nothing. Try other pins.")
             return time.monotonic() - started
 

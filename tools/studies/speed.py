@@ -5,33 +5,30 @@ from __future__ import annotations
 import shlex
 import shutil
 import statistics
-import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from compilegate.catalog.flags import Parser, add_flags, split_options
 from compilegate.catalog.project import Project
 from compilegate.envs.environments import Environment
+from compilegate.options.flags import Parser, add_flags, at_least, split_options
 from compilegate.options.table import Options
-from compilegate.running.bench import bench
-from compilegate.running.folders import scratch_folder
-from compilegate.running.kernels import toolchain_cache
+from compilegate.running.folders import new_folder
+from compilegate.running.machine import toolchain_cache
 from compilegate.running.workspace import prepare
 from compilegate.store.results import Results
 from compilegate.support import commands
-from compilegate.support.arguments import at_least
-from compilegate.support.cache import cache_directory
+from compilegate.support.cache import scratch_folder
 from compilegate.support.console import notice, say, table
 from compilegate.support.errors import UsageError
 from compilegate.support.files import write_json
-from compilegate.upstream.csv_files import read_outcomes
+from compilegate.upstream.csv_files import read_checks
 from compilegate_runner.processes.resources import cores
 from compilegate_runner.records import Status
 
-from . import small
+from . import bench, small
 
 _MODELS = (
     *("mobilenetv2_100", "deit_tiny_patch16_224.fb_in1k", "mobilenetv3_large_100", "repvgg_a2"),
@@ -63,7 +60,7 @@ def main(project: Project, arguments: Sequence[str]) -> int:
         raise UsageError("--peer must hold {model} and {output}, so that its work can be checked.")
     if own["small"]:
         return small.main(project, user, rounds)
-    folder = scratch_folder(project, user, "speed")
+    folder = new_folder(project, user, "speed")
     usual = Options(backend="eager", only=_MODELS if suite == "timm" and not user.narrowed else ())
     user = usual | user | Options(cache=False, ci=True, output_directory=str(folder))
     seconds: dict[str, list[float]] = {}
@@ -96,10 +93,10 @@ class _Race:
     def round(self, peer: str | None) -> tuple[Results, dict[str, float]]:
         """We start with an empty store. If we built kernels, we run again with them."""
         seconds = {}
-        with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as store:
-            ours, seconds["ours"] = self._ours(Options(output="ours.csv", kernel_store=store))
+        with scratch_folder() as store:
+            ours, seconds["ours"] = self._ours(Options(output="ours.csv"), store)
             if any(record.effects.get("kernels_built") for record in ours.models):
-                ours, seconds["kept"] = self._ours(Options(output="kept.csv", kernel_store=store))
+                ours, seconds["kept"] = self._ours(Options(output="kept.csv"), store)
         if peer is None:
             plain = Options(fresh_process=True, kernel_cache=False, jobs=self.peer_jobs)
             return ours, {**seconds, "peer": self._ours(plain | Options(output="peer.csv"))[1]}
@@ -109,9 +106,9 @@ class _Race:
             list(pool.map(lambda record: self._peer(peer, record.name), longest_first))
         return ours, {**seconds, "peer": time.monotonic() - started}
 
-    def _ours(self, options: Options) -> tuple[Results, float]:
+    def _ours(self, options: Options, store: str = "") -> tuple[Results, float]:
         started = time.monotonic()
-        _, results = bench(self.project, self.suite, self.user | options, study=True)
+        results = bench(self.project, self.suite, self.user | options, store)
         for record in results.models:
             if record.status is not Status.PASS:
                 raise UsageError(
@@ -123,7 +120,7 @@ class _Race:
         """Its cache holds what ours does at the start: Inductor's probes of the C++ compiler."""
         # As ours do: threads that spin would make its processes several times slower in company.
         environ, started = {"OMP_WAIT_POLICY": "PASSIVE", **self.env.environ()}, time.monotonic()
-        with tempfile.TemporaryDirectory(dir=cache_directory("scratch")) as scratch:
+        with scratch_folder() as scratch:
             output, cache = Path(scratch, "peer.csv"), Path(scratch, "cache")
             shutil.copytree(toolchain_cache(self.env, environ), cache)
             values = {"{python}": str(self.env.python), "{model}": model, "{output}": str(output)}
@@ -131,7 +128,7 @@ class _Race:
             for key, value in values.items():
                 command = [word.replace(key, value) for word in command]
             commands.run(command, env={**environ, "TORCHINDUCTOR_CACHE_DIR": str(cache)})
-            statuses = [each.status for each in read_outcomes(output).values()]
+            statuses = [each.status for each in read_checks(output).values()]
         notice(f"peer: {model}: {statuses[0]} ({time.monotonic() - started:.1f} s)")
         if statuses != [Status.PASS]:
             raise UsageError(

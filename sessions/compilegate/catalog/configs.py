@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..options.derived import KEYS, anchor, from_keys
+from ..options.flags import parse_flags
 from ..options.table import Mode, Options
 from ..support.errors import UsageError, unknown
 from ..support.probes import chosen_probes
@@ -23,9 +24,7 @@ from ..support.tables import (
     typed,
     variables,
 )
-from ..upstream import cachebench
-from ..upstream.spellings import keys_implied_by
-from .flags import parse_flags
+from ..upstream.spellings import cachebench_options, keys_implied_by
 
 Gate = Literal["speedup", "memory", "cost"]
 _MOST_SHARDS = 256
@@ -107,7 +106,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Config:
-    """``options`` come from its name and keys, and ``added`` from its ``flags``."""
+    """``options`` come from its name and keys, and ``added`` from its ``flags``.
+
+    What ``bench`` runs is a config too, which has no name and one run.
+    """
 
     name: str
     row: ConfigRow
@@ -117,6 +119,8 @@ class Config:
 
     @property
     def kind(self) -> str:
+        if not self.name:
+            return "bench"
         return "explicit" if self.runs else self.row.kind
 
     @property
@@ -124,7 +128,7 @@ class Config:
         return self.row.shards
 
     def session(self, shard: int) -> str:
-        return f"{self.name}-{shard}"
+        return f"{self.name}-{shard}" if self.name else self.row.suite
 
 
 def parse_config(
@@ -202,7 +206,7 @@ def _parse_run(run: RunRow, config: ConfigRow, where: str, suites: Collection[st
     if run.tool == "bench":
         options, flags = _parsed(flags, where), (*config.flags, *flags)
     elif run.tool == "cachebench":
-        options = cachebench.parse_flags(flags, run.models)
+        options = cachebench_options(flags, run.models)
     return Run(
         run.output,
         _suite(run.suite or config.suite, suites, where),

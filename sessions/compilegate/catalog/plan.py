@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from ..options.declaring import Role
 from ..options.derived import settings_of, spell
-from ..options.table import Options
+from ..options.table import MODES, Dtype, Mode, Options, Role
 from ..support.errors import UsageError, unknown
 from ..support.secrets import redact_variables
+from ..upstream.dashboard import NIGHTLY_TAG, dashboard_runs
+from ..upstream.spellings import ACCURACY, compile_options
 from ..upstream.target_files import read_upstream_targets
 from .configs import Config, Run
-from .pin_sets import pin_sets
-from .project import Project
-from .runs import runs_of
+from .project import Project, pin_sets
 from .selection import Selection, select
 from .suites import Suite
 
@@ -43,7 +40,8 @@ class PlannedRun:
     @property
     def csv_name(self) -> str:
         """Where upstream's own output is JSON, our pair of files must not take its name."""
-        return self.run.output if self.run.output.endswith(".csv") else f"{self.name}_record.csv"
+        is_json = self.run.output.lower().endswith(".json")
+        return f"{self.name}_record.csv" if is_json else self.run.output
 
     @property
     def models(self) -> list[str]:
@@ -56,14 +54,8 @@ class PlannedRun:
             return (self.run.tool, *self.run.flags)
         assigned = [f"{name}={value}" for name, value in redact_variables(self.run.env).items()]
         flags = spell(self.options.without("run", "dashboard_tag", "checkout", "targets"))
-        return (
-            *["env"] * bool(assigned),
-            *assigned,
-            "compilegate",
-            "bench",
-            self.suite.name,
-            *flags,
-        )
+        start = ["env", *assigned] if assigned else []
+        return (*start, "compilegate", "bench", self.suite.name, *flags)
 
 
 @dataclass(frozen=True)
@@ -102,12 +94,12 @@ def _runs(
     project: Project, config: Config, shard: int, user: Options
 ) -> tuple[list[Run], list[str]]:
     report_name = project.suite(config.row.suite).report_name
-    runs, notices = runs_of(config, shard, report_name, user.dashboard_tag)
+    runs, notices = runs_of(config, shard, report_name, user)
     part = Options(total_partitions=config.shards, partition_id=shard - 1)
 
     def complete(run: Run) -> Run:
         # A run that belongs to one shard covers its whole suite there.
-        whole = run.shard is not None or run.tool == "cachebench"
+        whole = run.shard is not None or run.tool == "cachebench" or config.kind == "bench"
         return replace(run, options=project.defaults | (Options() if whole else part) | run.options)
 
     return list(map(complete, runs)), notices
@@ -148,7 +140,9 @@ def _chosen(config: Config, run: Run, user: Options) -> bool:
     if user.run and run.name not in user.run:
         return False
     picking = {"bench": ("mode", "task"), "cachebench": ("mode",)}.get(run.tool, ())
-    return config.kind == "accuracy" or not user.differing_from(run.options).chose(*picking)
+    return config.kind in ("accuracy", "bench") or not user.differing_from(run.options).chose(
+        *picking
+    )
 
 
 def _plan_run(project: Project, config: Config, run: Run, user: Options) -> PlannedRun:
@@ -165,53 +159,92 @@ def _plan_run(project: Project, config: Config, run: Run, user: Options) -> Plan
     run = replace(run, options=options)
     if run.tool not in ("bench", "cachebench"):
         return PlannedRun(run, suite, None, config.row.requirements)
-    planned = plan_bench(suite, run, force_probes=user.chose("probes"))
-    return replace(planned, requirements=config.row.requirements)
-
-
-def plan_bench(suite: Suite, run: Run, *, force_probes: bool = True) -> PlannedRun:
-    settings_of(run.options)  # options that cannot work together are refused before any work
-    return PlannedRun(run, suite, select(suite, run.options, force_probes=force_probes))
+    settings_of(options)  # options that cannot work together are refused before any work
+    selection = select(suite, options, force_probes=user.chose("probes"))
+    return PlannedRun(run, suite, selection, config.row.requirements)
 
 
 def _overrides(project: Project, config: Config, shard: int, user: Options) -> tuple[str, ...]:
-    checked = user.having(Role.CHECKS)
+    checked = Options() if config.kind == "bench" else user.having(Role.CHECKS)
     if project.relative(user.pins) in pin_sets(project, config):
         checked = checked.without("pins")
-    if user.baselines:
+    if user.baselines and checked.chosen:
         checked |= Options(baselines=os.path.abspath(user.baselines))
     own = _runs(project, config, shard, Options())[0] if checked.chosen else []
     differing = {name for run in own for name in checked.differing_from(run.options).chosen}
     return tuple(shlex.join(spell(user.keeping(n))) for n in user.chosen if n in differing)
 
 
-def as_document(plans: Sequence[Plan], *, whole_config: bool) -> dict[str, Any]:
-    """The JSON of ``compilegate plan``, for one shard or for all of a config's."""
-    config, shard = plans[0].config, plans[0].shard
-    runs = {planned.name: planned.run for plan in plans for planned in plan.runs}
-    models: dict[str, list[str]] = {name: [] for name in runs}
-    for planned in (planned for plan in plans for planned in plan.runs):
-        models[planned.name] += planned.models
-    return {
-        "version": 1,
-        "session": config.name if whole_config else config.session(shard),
-        "config": config.name,
-        "shard": None if whole_config else shard,
-        "num_shards": config.shards,
-        "suite": config.row.suite,
-        "models": sorted({name for names in models.values() for name in names}),
-        "runs": [
-            {
-                "name": name,
-                "tool": run.tool,
-                "flags": list(run.flags),
-                "env": redact_variables(run.env),
-                "output": run.output,
-                "mode": run.options.mode,
-                "dtype": run.options.dtype,
-                "variant": run.variant,
-                "models": sorted(set(models[name])) if whole_config else models[name],
-            }
-            for name, run in runs.items()
-        ],
-    }
+# The keys that become a run's options in a place of their own, as upstream orders its flags.
+_PLACED = ("backend", "device", "dtype", "dynamic_batch_only", "freezing", "compile_mode")
+
+
+def runs_of(
+    config: Config, shard: int, report_name: str, user: Options
+) -> tuple[list[Run], list[str]]:
+    """The runs, and notices about what was left out."""
+    if config.kind == "bench":
+        timed = "_performance" if user.task == "performance" else ""
+        output = Path(user.output).name or f"{user.mode}_{report_name}{timed}.csv"
+        return [Run(output, config.row.suite, config.options)], []
+    if config.kind == "dashboard":
+        tag = NIGHTLY_TAG if user.dashboard_tag is None else user.dashboard_tag
+        return _dashboard_runs(config, report_name, tag)
+    if config.kind == "explicit":
+        # `nox -s ci` may ask for fewer shards than the table has, and must still cover every run.
+        runs = [run for run in config.runs if ((run.shard or shard) - shard) % config.shards == 0]
+        return [_listed_run(config, run) for run in runs], []
+    return [_accuracy_run(config, mode, report_name) for mode in _modes(config)], []
+
+
+def _listed_run(config: Config, run: Run) -> Run:
+    if run.tool == "cachebench":  # upstream's script has no choice of backend
+        return replace(run, options=config.options.without("backend") | run.options)
+    own = run.options.add_to(config.added) if run.tool == "bench" else run.options
+    return replace(run, options=config.options | own)
+
+
+def _modes(config: Config) -> tuple[Mode, ...]:
+    options = config.options
+    inference_only = (
+        options.device == "cpu"
+        or options.backend in ("aot_inductor", "export")
+        or options.compile_mode == "max-autotune"
+        or options.freezing
+    )
+    return config.row.modes or (MODES[:1] if inference_only else MODES)
+
+
+def _accuracy_run(config: Config, mode: Mode, report_name: str) -> Run:
+    own = config.options
+    on_accelerator: Dtype = "amp" if mode == "training" else "bfloat16"
+    dtype = own.dtype if own.chose("dtype") or own.device == "cpu" else on_accelerator
+    options = ACCURACY | Options(backend=own.backend) | compile_options(own)
+    options |= Options(device=own.device, mode=mode, dtype=dtype)
+    options |= Options(freezing=own.freezing and mode == "inference")
+    return _generated(config, f"{mode}_{report_name}.csv", options, list(spell(options)))
+
+
+def _dashboard_runs(config: Config, report_name: str, tag: str) -> tuple[list[Run], list[str]]:
+    label = config.row.label or config.options.device
+    runs, notices = dashboard_runs(tag, config.options, config.row.modes, report_name, label)
+    if not runs:
+        raise UsageError(
+            f"DASHBOARD_TAG {tag!r} selects nothing for {config.name}. "
+            "Turn on training or inference, and a variant that applies, such as default."
+        )
+    return [
+        replace(
+            _generated(config, run.output, run.options, run.flags()),
+            env={**config.row.env, **run.variant.env},
+            variant=run.variant.name,
+        )
+        for run in runs
+    ], notices
+
+
+def _generated(config: Config, output: str, options: Options, flags: list[str]) -> Run:
+    options |= config.options.without(*_PLACED) | config.added
+    if not (config.options | config.added).chose("dtype"):
+        options |= Options(keep_dtypes=True)
+    return Run(output, config.row.suite, options, (*flags, *config.row.flags), config.row.env)

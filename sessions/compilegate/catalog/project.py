@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from ..envs.candidates import newest_patches
 from ..options.table import Options
 from ..support.errors import UsageError, unknown
 from ..support.files import shown
 from ..support.tables import Positive, Table, described, read_row, read_toml, variables
 from ..upstream.spellings import keys_implied_by
-from .configs import Config, parse_config
+from .configs import Config, ConfigRow, parse_config
 from .durations import read_durations
 from .suites import Suite, parse_suite
 
@@ -37,7 +43,7 @@ class ProjectRow:
         None, "Whether the built-in configs are sessions too. By default, only if you have none."
     )
     require_baseline: bool = described(False, "Fail each model that has no baseline row.")
-    pass_env: tuple[str, ...] = described((), "Secret variables that models may see.")
+    pass_env: tuple[str, ...] = described((), "Further variables that models may see.")
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,29 @@ class Project:
         if name not in known:
             raise unknown("suite", name, self.suites)
         return known[name]
+
+    @property
+    def suite_names(self) -> set[str]:
+        return {name for suite in self.suites.values() for name in (suite.name, suite.report_name)}
+
+    def configs_in(self, workflows: Collection[str]) -> list[Config]:
+        configs = self.configs.values()
+        known = {name for config in configs for name in config.row.workflows}
+        for name in workflows:
+            if name not in known:
+                raise unknown("workflow", name, known)
+        return [config for config in configs if set(config.row.workflows) & set(workflows)]
+
+    def bench(self, suite: str) -> Config:
+        return Config("", ConfigRow(self.suite(suite).name), Options(device="cpu"), Options())
+
+    def runnable(self, name: str) -> list[tuple[Config, int]]:
+        """What a suite, a config or a session stands for."""
+        if name in self.suite_names:
+            return [(self.bench(name), 1)]
+        if not self.config(re.sub(r"-\d+$", "", name)):
+            raise unknown("suite or session", name, [*self.suite_names, *self.configs])
+        return self.sessions(name)
 
     def sessions(self, name: str) -> list[tuple[Config, int]]:
         """The shards that a name stands for: one for ``<config>-<shard>``, all for ``<config>``."""
@@ -169,6 +198,7 @@ def _suites(own: ProjectRow, where: str, root: Path, baselines: Path) -> dict[st
         path.stem: parse_suite(path.stem, read_toml(path), path.name, root, durations)
         for path in sorted((DATA / "benchmarks" / "suites").glob("*.toml"))
     }
+    suites = {name: replace(suite, builtin=bool(suite.entries)) for name, suite in suites.items()}
     for name, table in own.suites.items():
         if not name.replace("-", "_").isidentifier():
             raise UsageError(f"{where}: a suite's name holds letters, digits, _ and -: {name!r}.")
@@ -185,3 +215,50 @@ def _extended(builtin: Suite, own: Suite) -> Suite:
         project=own.project,
         entries=MappingProxyType({**builtin.entries, **own.entries}),
     )
+
+
+def torch_versions(text: str) -> SpecifierSet | None:
+    """``torch>=2.12``, ``torch==2.13.0`` or ``2.13``. Anything else is a folder's name."""
+    found = re.fullmatch(r"(?:torch)?\s*([<>=!~].*)|(\d+(?:\.\d+)+)", text.strip(), re.IGNORECASE)
+    if found is None:
+        return None
+    wanted = re.sub(r"^==\s*(\d+\.\d+)$", r"==\1.*", found[1] or f"=={found[2]}")
+    try:
+        return SpecifierSet(wanted)
+    except InvalidSpecifier:
+        raise UsageError(f"{text!r} names no versions. Write torch>=2.12, or the like.") from None
+
+
+def wanted_versions(project: Project, config: Config) -> Iterator[tuple[str, SpecifierSet]]:
+    for text in config.row.pin_sets:
+        if not (project.root / text).is_dir() and (versions := torch_versions(text)):
+            yield text, versions
+
+
+def folder_of(project: Project, version: Version) -> Path:
+    return project.root / "pins" / f"torch-{version}"
+
+
+def folders_for(project: Project, versions: SpecifierSet) -> list[Path]:
+    """Those that exist. `compilegate lock` makes one for each release that matches."""
+    folders = {}
+    for folder in (project.root / "pins").glob("torch-*/"):
+        with suppress(InvalidVersion):
+            folders[Version(folder.name.removeprefix("torch-"))] = folder
+    return [folders[version] for version in newest_patches(folders, versions)]
+
+
+def pin_sets(project: Project, config: Config) -> tuple[str, ...]:
+    """Each folder, from the project's root."""
+    versioned, folders = dict(wanted_versions(project, config)), []
+    for text in config.row.pin_sets:
+        found = (
+            folders_for(project, versioned[text]) if text in versioned else [project.root / text]
+        )
+        if not found:
+            raise UsageError(
+                f"{config.name} runs under {text}, but pins/ has no folder for that. "
+                "Run `compilegate lock`, and commit the result."
+            )
+        folders += found
+    return tuple(dict.fromkeys(project.relative(str(folder)) for folder in folders))

@@ -1,19 +1,19 @@
-"""Which of a suite's models a run plans."""
+"""Which of a suite's models a run plans, with which probes and batch sizes."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compilegate_runner.protocol import Model
 
 from ..options.table import Options
-from ..support.errors import UsageError
+from ..support.errors import UsageError, nearest, unknown
+from ..support.files import read_text
 from ..support.probes import chosen_probes
-from .batch_sizes import read_batch_sizes
 from .suites import Entry, Suite
 
 _SLOW_SECONDS = 20
@@ -55,16 +55,7 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
             f"the selection is empty: {suite.name} has no model left in shard {shard}/{shards}. "
             "Loosen --filter or --exclude, or use fewer shards."
         )
-    if options.chose("probes") or options.task != "accuracy":
-        probes = chosen_probes(
-            () if options.task in ("performance", "compile_cost") else options.probes
-        )
-        kept = [
-            entry
-            if entry.has_probes and not force_probes and options.task == "accuracy"
-            else replace(entry, model=replace(entry.model, **probes._asdict()))
-            for entry in kept
-        ]
+    kept = [_with_probes(entry, suite, options, force_probes) for entry in kept]
     whole = not options.without("run").narrowed
     if not options.batch_size_file:
         return Selection(tuple(kept), skipped, whole)
@@ -75,6 +66,22 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
         for entry in kept
     )
     return Selection(tuple(resized), skipped, whole, unmatched)
+
+
+def _with_probes(entry: Entry, suite: Suite, options: Options, forced: bool) -> Entry:
+    named: Sequence[str] = ()
+    if options.task in ("performance", "compile_cost"):
+        pass
+    elif entry.probes is not None and not (forced and options.chose("probes")):
+        named = entry.probes
+    elif options.chose("probes") or options.task != "accuracy":
+        named = options.probes
+    elif not suite.builtin:
+        named = ["default"]
+    elif (entry.model.dtype or options.dtype) in ("bfloat16", "float16", "amp"):
+        # In so few bits, the error of a whole model would hide that of one layer.
+        return replace(entry, model=replace(entry.model, probes=("layers",)))
+    return replace(entry, model=replace(entry.model, **chosen_probes(named)._asdict()))
 
 
 def partition(options: Options) -> tuple[int, int]:
@@ -109,3 +116,34 @@ def _wanted(model: Model, options: Options) -> bool:
         and model.name not in options.exclude_exact
         and not (options.fast and model.seconds > _SLOW_SECONDS)
     )
+
+
+_ROW = re.compile(r'\s*"?(.+?)"?\s*[,;\t]\s*"?([1-9]\d*)(?:\.00?)?"?[\s,;]*')
+
+
+def read_batch_sizes(path: Path, models: Collection[str]) -> tuple[dict[str, int], tuple[str, ...]]:
+    """Each model's size, and a message for each row that names no model."""
+    spellings = {name.casefold(): name for name in models}
+    sizes: dict[str, int] = {}
+    unmatched = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        where = f"{path}, line {number}"
+        if not line.strip(" ,;\t") or line.lstrip().startswith("#"):
+            continue
+        if row := _ROW.fullmatch(line):
+            name = row[1] if row[1] in models else spellings.get(row[1].casefold(), row[1])
+            if sizes.setdefault(name, int(row[2])) != int(row[2]):
+                raise UsageError(f"{where}: {name} has two sizes. Keep one.")
+            if name not in models:
+                unmatched.append(str(unknown("model", name, models, where)))
+        elif sizes or not _is_heading(line, models):
+            raise UsageError(f"{where}: write name,size, with a whole size.")
+    if not sizes:
+        raise UsageError(f"{path} has no batch sizes. Write one name,size on each line.")
+    return sizes, tuple(unmatched)
+
+
+def _is_heading(line: str, models: Collection[str]) -> bool:
+    first = re.split(r"[\s,;:=]+", line.strip().replace('"', ""))[0]
+    has_size = re.fullmatch(r'\S+[\s,;]+"?[-\d]\S*\s*', line)
+    return not (has_size or nearest(first, models, 0.8))

@@ -78,7 +78,9 @@ class SuiteRow:
     version: Positive = described(1, "The version of this table's format.")
     models: Table = described({}, "Its models, by name. A plain text is a `factory`.")
     defaults: Table = described({}, "Keys that all its models share.")
-    probes: tuple[str, ...] | None = described(None, "The probes of its models, or `all`.")
+    probes: tuple[str, ...] | None = described(
+        None, "The probes of its models. In a suite of yours, `default` by default."
+    )
     pins: tuple[str, ...] = described((), "The pins that it needs besides its models' own.")
     requirements: tuple[str, ...] = described((), "Other packages, resolved under the pins.")
     project: Any = described(False, "`true`, or a folder: install your package as editable.")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +13,13 @@ from types import MappingProxyType
 
 from compilegate_runner.protocol import Model
 
+from ..gate.checks import COUNTS
 from ..options.derived import anchor, require_file
 from ..options.table import Options
 from ..support.errors import UsageError, unknown
 from ..support.probes import chosen_probes
 from ..support.tables import field_types, keyed, read_row
 from .durations import Duration
-from .shards import split
 from .suite_rows import ModelRow, Skip, SuiteRow
 
 # The key that names a model: the runner's word for that source, and the pins that it needs.
@@ -43,7 +44,8 @@ class Entry:
     requirements: tuple[str, ...] = ()
     reason: str = ""
     listed: bool = True
-    has_probes: bool = False  # of its own, which a config's do not replace
+    probes: tuple[str, ...] | None = None  # its own, which a config's do not replace
+    budgets: Mapping[str, int] = field(default_factory=dict)
     selector: str = ""  # what --only takes to run this model, where that is not its name
 
     def skipped(self, options: Options) -> str:
@@ -62,6 +64,7 @@ class Suite:
     requirements: tuple[str, ...] = ()
     project: Path | None = None
     entries: Mapping[str, Entry] = field(default_factory=dict)
+    builtin: bool = False  # so that its models get only the probes that are named
     _splits: dict[int, list[list[Model]]] = field(default_factory=dict, init=False, compare=False)
 
     def shard(self, shard: int, shards: int) -> list[Entry]:
@@ -161,7 +164,9 @@ def _entry(
         raise UsageError(f"{where}: a skip needs a reason.")
     shared = {key: value for key, value in vars(row).items() if key in Model.__dataclass_fields__}
     shared.update(loss=anchor(row.loss, root), script=anchor(row.script, root))
-    shared.update(**chosen_probes(row.probes or (), where)._asdict(), **duration._asdict())
+    shared.update(chosen_probes(row.probes or (), where)._asdict(), **duration._asdict())
+    limits = {name: getattr(row, count.budget) for name, count in COUNTS.items() if count.budget}
+    budgets = {name: limit for name, limit in limits.items() if limit is not None}
     model = Model(name, source, anchor(target, root), **shared)
     return Entry(
         model,
@@ -169,5 +174,30 @@ def _entry(
         row.skip,
         row.requirements,
         row.reason,
-        has_probes=row.probes is not None,
+        probes=row.probes,
+        budgets=budgets,
     ), pins
+
+
+def split(models: Sequence[Model], shards: int) -> list[list[Model]]:
+    """Deal the longest model first, each to the shard with the least work so far.
+
+    The split is the same on every machine. Models that need a checkout go first, and the others
+    fill up: no shard may take more than its share of those, plus one, so that each keeps enough
+    to run where the checkout is out of reach.
+    """
+    parts: list[list[Model]] = [[] for _ in range(shards)]
+    seconds = [0.0] * shards
+    for needs_checkout in (True, False):
+        group = [model for model in models if (model.source == "checkout") == needs_checkout]
+        mixed = len(group) < len(models) and not needs_checkout
+        room = [-(-len(group) // shards) + 1 if mixed else len(group)] * shards
+        least_busy = sorted((seconds[index], len(parts[index]), index) for index in range(shards))
+        for model in sorted(group, key=lambda model: (-model.seconds, model.name)):
+            *_, index = heapq.heappop(least_busy)
+            parts[index].append(model)
+            seconds[index] += model.seconds
+            room[index] -= 1
+            if room[index]:
+                heapq.heappush(least_busy, (seconds[index], len(parts[index]), index))
+    return parts

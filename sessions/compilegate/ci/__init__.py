@@ -1,1 +1,1 @@
-"""Running on other machines: the CI matrix, GitHub and Slurm."""
+"""GitHub's API, and the branches and pull requests that we keep there."""

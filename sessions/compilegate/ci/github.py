@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..support.console import notice
-from ..support.errors import UsageError
+from ..support.errors import NetworkError, UsageError
 from ..support.secrets import redact
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _TRIES = 5
 _LONGEST_WAIT = 15 * 60
 
 
-class Uncertain(UsageError):
+class Uncertain(NetworkError):
     """A write got no clear answer, and may or may not have happened."""
 
 
@@ -132,7 +132,7 @@ class GitHub:
                 return str(made.json()["html_url"])
             except Uncertain:  # look before posting again, or there might be two
                 self._sleep(2.0**attempt)
-        raise UsageError("GitHub keeps failing. Try again later.")
+        raise NetworkError("GitHub keeps failing. Try again later.")
 
     def _url(self, path: str) -> str:
         return f"{self._api}/repos/{self.repository}/{path}"
@@ -171,7 +171,7 @@ class GitHub:
                 break
             notice(f"GitHub: {problem[:80]}; trying again in {wait:.0f} s")
             self._sleep(wait)
-        raise UsageError(f"GitHub does not answer ({problem}). Try again later.")
+        raise NetworkError(f"GitHub does not answer ({problem}). Try again later.")
 
 
 def _rate_limit_wait(response: requests.Response, attempt: int) -> float | None:

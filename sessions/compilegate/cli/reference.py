@@ -1,25 +1,20 @@
-"""The subcommand that prints the reference."""
+"""Print the reference of commands, flags, keys and statuses, as Markdown."""
 
 from __future__ import annotations
 
-from typing import Any
+import argparse
 
 from ..catalog.project import DATA
 from ..support.console import say
-from ..support.files import read_text
-from .command import command
+
+EXAMPLES = ("", "--schema")
 
 
-def add_commands(commands: Any) -> None:
-    parser = command(commands, "reference", reference, "", "--schema")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--schema", action="store_true", help="print the JSON schema instead")
 
 
-def reference(schema: bool) -> int:
-    """Print the reference of commands, flags, keys and statuses, as Markdown."""
-    say(
-        read_text(
-            DATA / "docs" / ("compilegate.schema.json" if schema else "reference.md")
-        ).rstrip()
-    )
+def run(schema: bool) -> int:
+    page = DATA / "docs" / ("compilegate.schema.json" if schema else "reference.md")
+    say(page.read_text("utf-8").rstrip())
     return 0

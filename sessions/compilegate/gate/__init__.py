@@ -1,1 +1,1 @@
-"""From outcomes and expectations to a verdict. Nothing here reads a file or a clock."""
+"""From checks and expectations to findings. Nothing here reads a file or a clock."""

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import ast
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, get_type_hints
+
+import msgspec
 
 from compilegate_runner.protocol import Settings
 
 from ..gate.scope import Scope
 from ..support.errors import UsageError, unknown
+from ..support.files import digest
 from ..support.secrets import redact
 from ..support.tables import Table, field_types, typed
-from .declaring import Role
-from .table import OPTIONS, Options
+from .table import OPTIONS, Options, Role, settings_in
 
 KEYS = MappingProxyType({option.key: name for name, option in OPTIONS.items() if option.key})
 SCOPE_WORDS = MappingProxyType(
@@ -43,9 +45,11 @@ def spell(options: Options, *, constants: bool = True) -> Iterator[str]:
             yield constant
         elif not option.flags:
             continue
-        elif isinstance(value, bool):
-            negatable = getattr(Options, name) is None
-            yield from [option.flags[0]] if value else [f"--no-{option.flags[0][2:]}"] * negatable
+        elif value is True:
+            yield option.flags[0]
+        elif value is False:
+            if getattr(Options, name) is None:
+                yield f"--no-{option.flags[0][2:]}"
         else:
             for word in map(str, value if isinstance(value, tuple) else [value]):
                 word = redact(word) if option.free_text else word
@@ -53,15 +57,36 @@ def spell(options: Options, *, constants: bool = True) -> Iterator[str]:
                 yield from [f"{flag}={word}"] if word.startswith("-") else [flag, word]
 
 
+def as_values(options: Options) -> dict[str, Any]:
+    """For a results file: the options that were given, with no secret in their free text."""
+    values = {name: getattr(options, name) for name in options.chosen}
+    for name, value in values.items():
+        if OPTIONS[name].free_text:
+            values[name] = redact(value) if isinstance(value, str) else tuple(map(redact, value))
+    return values
+
+
+def from_values(values: Mapping[str, Any]) -> Options:
+    hints = get_type_hints(Options)
+    known = (name for name in values if name in OPTIONS)  # a later release may have added some
+    return Options(**{name: msgspec.convert(values[name], hints[name]) for name in known})
+
+
 def scope_of(options: Options, env: Mapping[str, str]) -> Scope:
-    words = [word for word, applies in SCOPE_WORDS.items() if applies(options, env)]
-    return Scope(
-        options.device,
-        backend_name(options.backend),
-        options.mode,
-        options.dtype,
-        "+".join(words) or "plain",
-    )
+    words = "+".join(scope_words(options, env)) or "plain"
+    return Scope(options.device, backend_name(options.backend), options.mode, options.dtype, words)
+
+
+def scope_words(options: Options, env: Mapping[str, str]) -> Iterator[str]:
+    for word, test in SCOPE_WORDS.items():
+        if not (value := test(options, env)):
+            continue
+        if not word.endswith("="):
+            yield word
+        elif re.fullmatch(r"[a-z0-9_.-]+", str(value)):
+            yield f"{word}{value}"
+        else:  # free text, which may hold a comma, a path or a secret
+            yield f"{word}{digest(value)[:8]}"
 
 
 def backend_name(backend: str) -> str:
@@ -74,6 +99,13 @@ def reuse_key(options: Options) -> dict[str, Any]:
     return {name: getattr(options, name) for name in OPTIONS if Role.MEASURES in OPTIONS[name].role}
 
 
+def keeps_kernels(options: Options) -> bool:
+    """Whatever measures the time or the cost of compiling builds every kernel."""
+    measures = options.task in ("performance", "compile_cost") or options.warm_start_latency
+    cold = options.with_compile_cost or options.cold_start_latency
+    return not (measures or cold or options.kernel_cache is False)
+
+
 def settings_of(options: Options) -> Settings:
     dynamic = "batch" if options.dynamic_batch_only else "all" if options.dynamic_shapes else ""
     timed = options.task == "performance"
@@ -83,45 +115,22 @@ def settings_of(options: Options) -> Settings:
         raise UsageError("--export-profiler-trace profiles a timed run. Pass --performance.")
     backend = anchor(options.backend, Path.cwd())
     require_file(backend)
-    settings = Settings(
-        task=options.task,
-        device=options.device,
-        mode=options.mode,
-        dtype=options.dtype,
+    alike = OPTIONS.keys() & {field.name for field in fields(Settings)}
+    settings = replace(
+        Settings(**{name: getattr(options, name) for name in alike}),
         keep_dtypes=options.keep_dtypes or not options.chose("dtype"),
-        amp_dtype=options.amp_dtype,
         backend=backend,
-        backend_options=dict(map(_key_and_value, options.backend_option)),
-        compile_mode=options.compile_mode,
+        backend_options=settings_in(options.backend_option),
         dynamic=dynamic,
-        freezing=options.freezing,
         cudagraphs=not options.disable_cudagraphs,
-        inductor_config=dict(map(_key_and_value, options.inductor_config)),
-        isa=options.isa,
+        inductor_config=settings_in(options.inductor_config),
         fullgraph=options.nopython,
         translation_validation=bool(options.translation_validation),
-        deterministic=options.deterministic,
-        batch_invariant=options.batch_invariant,
-        channels_last=options.channels_last,
         compiled_autograd=options.compiled_autograd and options.mode == "training",
         counts_cost=options.with_compile_cost and options.task == "accuracy",
-        pretrained=options.pretrained,
-        batch_size=options.batch_size,
-        repeat=options.repeat,
-        iterations_per_run=options.iterations_per_run,
         threads=options.threads or (None if timed else _ACCURACY_THREADS),
     )
     return replace(settings, iterations=options.iterations or settings.usual_steps)
-
-
-def _key_and_value(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError(f"the option {text!r} must be KEY=VALUE.")
-    try:
-        return key, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
-        return key, {"true": True, "false": False}.get(value, value)
 
 
 def anchor(reference: str, root: Path) -> str:

@@ -2,23 +2,68 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from enum import Flag, auto
 from types import MappingProxyType
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from compilegate_runner.protocol import PROBES
 
+from ..support.errors import UsageError
 from ..support.tables import Count, Positive
-from .declaring import Option, Role, option
+
+_Value = TypeVar("_Value")
+
+
+class Role(Flag):
+    CHECKS = auto()  # it changes what is checked, so a session that overrides it is partial
+    REPLAYED = auto()  # it belongs in a replay command
+    MEASURES = auto()  # it can change a model's record, so it is part of the reuse key
+    NARROWS = auto()  # it picks some of a shard's models
+
+    COMPILING = CHECKS | REPLAYED | MEASURES
+    EXPECTING = CHECKS | REPLAYED
+    SELECTING = CHECKS | NARROWS
+    LOCAL = 0
+
+
+@dataclass(frozen=True)
+class Option:
+    """``constants`` are flags that each stand for one value, with their help.
+
+    ``scope`` holds the words that the option can add to a baseline's scope, each with its test of
+    the run's options and environment. A word that ends in ``=`` takes what its test gives.
+    """
+
+    flags: tuple[str, ...]
+    help: str
+    role: Role
+    key: str = ""
+    key_help: str = ""
+    metavar: str = ""
+    parse: Callable[[str], Any] | None = None
+    constants: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    scope: Mapping[str, Callable[[Any, Mapping[str, str]], object]] = field(default_factory=dict)
+    free_text: bool = False
+    session_only: bool = False
+
+
+def option(default: _Value, flags: str, help: str, role: Role, **rest: Any) -> _Value:
+    declared = Option(tuple(flags.split()), help, role, **rest)
+    return field(default=default, metadata={"option": declared})
+
 
 Mode = Literal["inference", "training"]
 Dtype = Literal["float32", "float16", "bfloat16", "amp"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 DTYPES: tuple[Dtype, ...] = get_args(Dtype)
+
+BACKENDS = ("eager", "aot_eager", "inductor", "aot_inductor", "export")
 
 _COMPILING, _EXPECTING, _SELECTING = Role.COMPILING, Role.EXPECTING, Role.SELECTING
 _REPLAYED, _LOCAL = Role.REPLAYED, Role.LOCAL
@@ -50,6 +95,32 @@ def _device(text: str) -> str:
     return text.lower()
 
 
+def settings_in(texts: tuple[str, ...]) -> dict[str, Any]:
+    """From ``KEY=VALUE``, where a value is a Python literal or else a text."""
+    settings = {}
+    for key, equals, value in (text.partition("=") for text in texts):
+        if not equals:
+            raise UsageError(f"the option {key!r} must be KEY=VALUE.")
+        try:
+            settings[key] = ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            settings[key] = {"true": True, "false": False}.get(value, value)
+    return settings
+
+
+def _switched_on(run: Options, env: Mapping[str, str], switch: str) -> bool:
+    """One of Inductor's switches that has a scope word of its own."""
+    usual = env.get(f"TORCHINDUCTOR_{switch.upper()}") == "1"
+    return bool(settings_in(run.inductor_config).get(switch, usual))
+
+
+def _other_settings(run: Options) -> dict[str, Any]:
+    worded = ("freezing", "max_autotune", "cpp_wrapper")
+    return {
+        key: value for key, value in settings_in(run.inductor_config).items() if key not in worded
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """It remembers which options it was given, so that ``lower | upper`` can lay one over another.
@@ -68,7 +139,8 @@ class Options:
         "cast a factory's model only if it is all float32 (default unless a dtype is named)",
         _COMPILING)
     amp_dtype: Literal["", "float16", "bfloat16"] = option("", "--amp-dtype",
-        "autocast to this instead of the device's default", _COMPILING)
+        "autocast to this instead of the device's default", _COMPILING,
+        scope={"amp_dtype=": lambda run, _: run.dtype == "amp" and run.amp_dtype})
     backend: str = option("inductor", "--backend",
         "compile with this backend: a registered name, module:callable or file.py:callable",
         _COMPILING,
@@ -77,7 +149,7 @@ class Options:
         metavar="B", constants=_BACKENDS)
     backend_option: tuple[str, ...] = option((), "--backend-option",
         "pass one of torch.compile's options; may repeat", _COMPILING, metavar="K=V",
-        free_text=True)
+        free_text=True, scope={"backend_option=": lambda run, _: settings_in(run.backend_option)})
     device: str = option("", "--device -d --devices",
         "run on cpu, cuda, xpu or any other device type",
         _COMPILING, key="device",
@@ -91,16 +163,20 @@ class Options:
         scope={"all_dynamic": lambda run, _: run.dynamic_shapes and not run.dynamic_batch_only})
     freezing: bool = option(False, "--freezing",
         "let Inductor fold weights into constants, in inference", _COMPILING, key="freezing",
-        scope={"freezing": lambda run, _: run.freezing and run.mode == "inference"})
+        scope={"freezing": lambda run, env: run.mode == "inference"
+            and (run.freezing or _switched_on(run, env, "freezing"))})
     compile_mode: str = option("", "--inductor-compile-mode",
         "set torch.compile's mode, such as max-autotune", _COMPILING,
         key="compile_mode", metavar="M",
         scope={"max_autotune": lambda run, env: run.compile_mode.startswith("max-autotune")
-            or env.get("TORCHINDUCTOR_MAX_AUTOTUNE") == "1"})
+            or _switched_on(run, env, "max_autotune"),
+            "compile_mode=": lambda run, _: run.compile_mode not in ("default", "max-autotune")
+            and run.compile_mode})
     inductor_config: tuple[str, ...] = option((), "--inductor-config -c",
         "set one of Inductor's options; may repeat",
         _COMPILING, metavar="K=V", free_text=True,
-        scope={"cpp_wrapper": lambda _, env: env.get("TORCHINDUCTOR_CPP_WRAPPER") == "1"})
+        scope={"cpp_wrapper": lambda run, env: _switched_on(run, env, "cpp_wrapper"),
+            "inductor_config=": lambda run, _: _other_settings(run)})
     batch_invariant: bool = option(False, "--batch-invariant",
         "require the same bits for a sample at smaller batch sizes", _COMPILING,
         scope={"batch_invariant": lambda run, _: run.batch_invariant})
@@ -123,28 +199,35 @@ class Options:
     with_compile_cost: bool = option(False, "--with-compile-cost",
         "in an accuracy run, also count what compiling costs", _REPLAYED | Role.MEASURES)
     probes: tuple[str, ...] = option((), "--probes",
-        f"also check beyond the example: all, none, or any of {', '.join(PROBES)}", _COMPILING,
+        f"check beyond the example: default, all, none, or any of {', '.join(PROBES)}; "
+        "-NAME leaves one out", _COMPILING,
         key="probes", metavar="A,B")
-    nopython: bool = option(False, "--nopython", "make a graph break an error", _COMPILING)
+    nopython: bool = option(False, "--nopython", "make a graph break an error", _COMPILING,
+        scope={"nopython": lambda run, _: run.nopython})
     translation_validation: bool | None = option(None, "--translation-validation",
         "check shape guards with z3 (on in the built-in dynamic accuracy configs)", _COMPILING,
         key="translation_validation")
     deterministic: bool = option(False, "--deterministic",
-        "use deterministic kernels, also when timing", _COMPILING)
+        "use deterministic kernels, also when timing", _COMPILING,
+        scope={"deterministic": lambda run, _: run.deterministic})
     batch_size: Positive | None = option(None, "--batch-size --batch_size",
-        "the batch size of every model that allows one", _COMPILING)
+        "the batch size of every model that allows one", _COMPILING,
+        scope={"batch_size=": lambda run, _: run.batch_size})
     batch_size_file: str = option("", "--batch-size-file",
         "read batch sizes from lines of name,size; overrides --batch-size", _EXPECTING,
-        metavar="FILE")
+        metavar="FILE", scope={"batch_size_file": lambda run, _: run.batch_size_file})
     iterations: Positive | None = option(None, "--iterations",
-        "steps of an accuracy run (2; 3 with CUDA graphs)", _COMPILING)
+        "steps of an accuracy run (2; 3 with CUDA graphs)", _COMPILING,
+        scope={"iterations=": lambda run, _: run.task == "accuracy" and run.iterations})
     repeat: Positive = option(30, "--repeat -n", "pairs of timing samples (30)", _COMPILING)
     iterations_per_run: Positive = option(1, "--iterations-per-run",
         "steps of a timing sample (1)", _COMPILING)
     threads: Positive | None = option(None, "--threads -t",
-        "threads of a worker (accuracy 2, timing all)", _COMPILING)
+        "threads of a worker (accuracy 2, timing all)", _COMPILING,
+        scope={"threads=": lambda run, _: run.threads})
     warm_start_latency: bool = option(False, "--warm-start-latency --warm_start_latency",
-        "run twice with one compile cache, and keep the second run", _COMPILING)
+        "run twice with one compile cache, and keep the second run", _COMPILING,
+        scope={"warm_start": lambda run, _: run.warm_start_latency})
 
     only: tuple[str, ...] = option((), "--only",
         "run this model, given by name or as file.py:factory; may repeat",
@@ -185,12 +268,13 @@ class Options:
         "fail a model that no baseline row or graph-break budget holds", _REPLAYED,
         key="require_baseline")
     strict: bool | None = option(None, "--strict",
-        "never adapt, and fail on a stale lock or baseline (default when CI is set)", _LOCAL)
+        "never adapt, and fail on whatever is stale, unheld or partial (default when CI is set)",
+        _LOCAL)
 
     timeout: Positive = option(2000, "--timeout", "seconds for each model (2000)",
         _REPLAYED | Role.MEASURES)
     pass_env: tuple[str, ...] = option((), "--pass-env",
-        "let models see this variable, although its name says that it is secret", _REPLAYED,
+        "let models see this variable, or those that match a pattern such as ACME_*", _REPLAYED,
         key="pass_env", metavar="NAME")
     jobs: Positive | None = option(None, "--jobs -j", "models at a time (default: the cores)",
         _LOCAL)
@@ -205,11 +289,8 @@ class Options:
     cold_start_latency: bool = option(False, "--cold-start-latency --cold_start_latency",
         "the same as --ci --no-kernel-cache", _REPLAYED)
 
-    kernel_store: str = option("", "", "", _LOCAL)  # a folder in place of the usual store
-    shrink_seconds: Count = option(0, "", "", _LOCAL)  # how long `triage` may shrink a failure
-
-    output: str = option("", "--output", "the results file, which is replaced (bench only)",
-        _LOCAL, metavar="CSV")
+    output: str = option("", "--output",
+        "the results file; earlier results are replaced (bench only)", _LOCAL, metavar="CSV")
     output_directory: str = option("", "--output-directory", "a session writes to DIR/<session>",
         _LOCAL, metavar="DIR")
     tag: str = option("", "--tag", "add a tag column", _REPLAYED, metavar="TEXT", free_text=True)
@@ -224,7 +305,7 @@ class Options:
     profiler_trace_name: str = option("", "--profiler-trace-name --profiler_trace_name",
         "what the traces' names start with (default: the run's name)", _REPLAYED, metavar="NAME",
         free_text=True)
-    as_usual: bool = option(False, "--dashboard --use-warm-peak-memory --use_warm_peak_memory",
+    ignored: bool = option(False, "--dashboard --use-warm-peak-memory --use_warm_peak_memory",
         "accepted for upstream's scripts; memory is always measured after a warm-up", _LOCAL)
     accept: bool = option(False, "--accept", "merge the results into the baselines", _LOCAL)
     accept_failures: bool = option(False, "--accept-failures",

@@ -1,1 +1,1 @@
-"""One report for all the shards of a run, in five formats."""
+"""One report for any number of runs, and every form in which results are shown."""

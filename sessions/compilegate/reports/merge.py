@@ -1,24 +1,26 @@
-"""Merging the results of all shards, and setting them against those of a base."""
+"""Merging the results of all shards, and setting them against a base and the history."""
 
 from __future__ import annotations
 
+import datetime
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from compilegate_runner.records import Status
+from compilegate_runner.records import Status, Trait
 
-from ..gate.outcomes import outcomes_of
-from ..gate.rules import break_signature, sites
-from ..gate.verdict import Finding, Kind
-from ..gate.worse import better, slower_to_compile, worse
+from ..gate.judge import Kind, against_base, note
+from ..gate.scope import AXES
+from ..gate.worse import better, beyond_noise, worse
+from ..store import history
 from ..store.results import Results
 from ..support.errors import UsageError
 from ..support.files import shown
-from .report import Cell, Report, column_of
+from .report import Cell, Report
 
-_INFRASTRUCTURE = (Status.INFRA_ERROR, Status.UNFINISHED, "missing")
+_QUARANTINE_DAYS = 30
 
 
 class Shard(NamedTuple):
@@ -42,24 +44,34 @@ def merge(
     base = base or {}
     require_complete(base.values(), "a base")
     for run in base.values():
-        if departure := _departure(run):
+        if run.place.departure:
             raise UsageError(
-                f"{column_of(run)} is partial, so it cannot serve as a base: {departure}. "
+                f"{run.label} is partial, so it cannot serve as a base: {run.place.departure}. "
                 "Run it as its config has it."
             )
-    before = {_identity(cell): cell for cell in _cells(base)}
-    cells = [_against(cell, before.get(_identity(cell))) for cell in _cells(runs)]
+    _require_one_run(runs)
+    _require_one_run(base)
+    report, before = Report.of(runs), {_identity(cell): cell for cell in Report.of(base).cells}
+    cells = [_against(cell, before.get(_identity(cell))) for cell in report.cells]
     whole = [run for run in runs.values() if narrowed or not (planned and run.place.narrowed)]
-    notes = [*left_out, *_notes(list(runs.values()))]
+    # A workflow chooses a dashboard's tag just as it chooses its configs.
+    meant = {
+        csv
+        for csv, run in runs.items()
+        if narrowed or (run.options.chose("dashboard_tag") and len(run.place.overrides) == 1)
+    }
+    gaps = _departures(run for csv, run in runs.items() if csv not in meant)
+    left_out = [*left_out, *_departures(runs[csv] for csv in meant)]
+    notes = [*left_out, *gaps]
     if base and (alone := {run.key for run in runs.values()} - {run.key for run in base.values()}):
         notes.append(f"the base has no results for {', '.join(sorted(alone))}")
-    return Report(
-        tuple(runs.values()),
-        tuple(sorted(cells, key=lambda cell: (cell.column, cell.model, cell.run.place.shard))),
-        tuple(_missing(whole, planned)),
-        tuple(notes),
-        partial=any(map(_departure, runs.values())),
-        left_out=bool(left_out),
+    return replace(
+        report,
+        cells=sorted(cells, key=lambda cell: (cell.column, cell.model)),
+        missing=tuple(_missing(whole, planned)),
+        gaps=gaps,
+        left_out=left_out,
+        notes=notes,
     )
 
 
@@ -68,95 +80,61 @@ def require_complete(runs: Iterable[Results], role: str) -> None:
         for record in run.models:
             if record.status in (Status.NOT_RUN, Status.UNFINISHED):
                 raise UsageError(
-                    f"{column_of(run)} is partial, so it cannot serve as {role}: {record.name} is "
+                    f"{run.label} is partial, so it cannot serve as {role}: {record.name} is "
                     f"{record.status} ({record.cause or 'interrupted'}). "
                     "Run it whole, or select other models."
                 )
 
 
-def _identity(cell: Cell) -> tuple[str, str, str]:
-    return cell.run.key, cell.model, cell.finding.probe
-
-
-def _cells(runs: Mapping[Path, Results]) -> Iterator[Cell]:
+def _require_one_run(runs: Mapping[Path, Results]) -> None:
     origins: dict[str, object] = {}
-    seen = set()
+    seen: set[tuple[str, int, str]] = set()
     for path, run in runs.items():
-        column, records = column_of(run), run.records
         packages = {name: version for name, version in run.versions.items() if name != "python"}
         origin = (run.scope, packages, run.place.shards, run.commit)
         if origins.setdefault(run.key, origin) != origin:
             raise UsageError(
                 f"{shown(path)} has another commit, or other versions, settings or shards than the "
-                f"rest of {column}. It is from another run: leave it out, or run it again."
+                f"rest of {run.label}. It is from another run: leave it out, or run it again."
             )
-        nothing_ran = all(record.status is Status.NOT_RUN for record in run.models)
-        for finding in run.verdict().findings:
-            if nothing_ran or (finding.kind is Kind.FAILED and finding.status in _INFRASTRUCTURE):
-                finding = replace(finding, kind=Kind.INFRASTRUCTURE)
-            record = records.get(finding.name)
-            log = path.parent / record.log if record and record.log else None
-            cell = Cell(run, column, finding, record, log)
-            if (key := (*_identity(cell), run.place.shard)) in seen:
+        for model in run.records:
+            if (run.key, run.place.shard, model) in seen:
                 raise UsageError(
-                    f"{finding.name} is in {column} twice. Leave out {shown(path)} or its twin."
+                    f"{model} is in {run.label} twice. Leave out {shown(path)} or its twin."
                 )
-            seen.add(key)
-            yield cell
+            seen.add((run.key, run.place.shard, model))
+
+
+def _identity(cell: Cell) -> tuple[str, str, str]:
+    return cell.run.key if cell.run else "", cell.model, cell.finding.probe
 
 
 def _against(cell: Cell, base: Cell | None) -> Cell:
-    """The base excuses a failure that got no worse, and gates whatever nothing else does."""
-    if not (base and base.record and cell.record):
+    if not (base and base.check and cell.check):
         return cell
-    finding, check = cell.finding, (cell.model, cell.finding.probe)
-    was, now = (outcomes_of([record])[check] for record in (base.record, cell.record))
-    reasons = worse(was, now)
-    against = [f"against the base, {reason}" for reason in reasons]
-    if finding.kind is Kind.FAILED:
-        same = base.kind is Kind.FAILED and (base.finding.word, was.status) == (
-            finding.word,
-            now.status,
-        )
-        kind = Kind.ON_BASE if same and not reasons else Kind.FAILED
-        finding = replace(finding, kind=kind, details=(*finding.details, *against))
-    elif finding.kind is not Kind.QUARANTINED and _is_unheld(cell):
-        finding = replace(finding, ungated=False)
-        if reasons and was.status is now.status:
-            found = sites(now, list(map(break_signature, was.breaks)))
-            details = (*against, *found, *map(str, now.causes[:1]), *now.caveats)
-            finding = Finding(
-                cell.model, Kind.FAILED, "FAIL", finding.status, details, finding.probe
-            )
-    fixed = was.status is not Status.PASS and now.status is Status.PASS
-    gains = [f"it was {was.status}, and passes"] if fixed else better(was, now)
-    slower = () if finding.probe else slower_to_compile(base.record, cell.record)
-    return replace(cell, finding=finding, changes=(*reasons, *gains, *slower))
+    finding = against_base(cell.finding, cell.check, base.check, base.finding)
+    return replace(cell, finding=finding, changes=changes(base, cell))
 
 
-def _is_unheld(cell: Cell) -> bool:
-    run = cell.run
-    targeted = any(
-        each.name == cell.model and each.kind is not Kind.INCONCLUSIVE for each in run.targets
-    )
-    return cell.finding.ungated or (run.task in ("performance", "compile_cost") and not targeted)
+def changes(before: Cell, after: Cell) -> tuple[str, ...]:
+    """To be shown. A slower compile is never failed on."""
+    old, new = before.check, after.check
+    if not (old and new and before.record and after.record):
+        return ()
+    texts = [change.text for change in (*worse(old, new), *better(old, new))]
+    was, now = (record.timings.get("compile", 0.0) for record in (before.record, after.record))
+    if was and beyond_noise(was, now) and not after.finding.probe:
+        warm = " with a warm cache" if new.seconds and not old.seconds else ""
+        texts.append(f"compiling got slower: {was:.1f} s{warm}, then {now:.1f} s")
+    return tuple(texts)
 
 
-def _departure(run: Results) -> str:
-    """How a run departed from its config, if it did."""
-    place = run.place
-    overrides = f"overridden by {', '.join(place.overrides)}" if place.overrides else ""
-    return "; ".join(
-        filter(None, [place.adapted, "only selected models ran" * place.narrowed, overrides])
-    )
-
-
-def _notes(runs: Sequence[Results]) -> Iterator[str]:
+def _departures(runs: Iterable[Results]) -> list[str]:
     configs: dict[str, set[str]] = {}
     for run in runs:
-        for note in filter(None, [_departure(run), *run.unmatched]):
-            configs.setdefault(note, set()).add(run.place.config or run.suite)
-    return (f"{', '.join(sorted(names))}: {note}" for note, names in sorted(configs.items()))
+        if run.place.departure:
+            configs.setdefault(run.place.departure, set()).add(run.place.config or run.suite)
+    return [f"{', '.join(sorted(names))}: {text}" for text, names in sorted(configs.items())]
 
 
 def _missing(runs: list[Results], planned: Sequence[Shard]) -> Iterator[str]:
@@ -171,10 +149,50 @@ def _missing(runs: list[Results], planned: Sequence[Shard]) -> Iterator[str]:
             numbers, sets = range(1, place.shards + 1), place.pin_sets or [place.pins]
             wanted.update(Shard(name, number, pins) for number in numbers for pins in sets)
     for shard in sorted(wanted):
-        if shard not in found and (shard.pins or not any(each[:2] == shard[:2] for each in found)):
+        if shard not in found and (
+            shard.pins or not any(there[:2] == shard[:2] for there in found)
+        ):
             yield str(shard)
     for shard, present in sorted(found.items()):
         for name in sorted(
             {name for run in present for name in run.place.runs} - {run.name for run in present}
         ):
             yield f"{shard}, run {name}"
+
+
+def with_flakes(report: Report, store: Path) -> Report:
+    """Mark the failures of models that have passed at the very same commit.
+
+    They stay failures: only a person puts a model into quarantine.
+    """
+    commits = {run.commit for run in report.runs if run.commit and not run.dirty}
+    passes = {
+        (entry.commit.id, entry.key, model, *sorted(entry.pins.items()))
+        for entry in history.entries(store, commits)
+        for model, checks in entry.models.items()
+        if history.status_of(checks) is Status.PASS
+    }
+
+    def marked(cell: Cell) -> Cell:
+        run, finding = cell.run, cell.finding
+        if not run or run.dirty or cell.kind is not Kind.FAILED or finding.status == "pass":
+            return cell
+        pins = sorted(run.pin_labels.items())
+        if finding.probe or (run.commit, history.series_key(run), cell.model, *pins) not in passes:
+            return cell
+        advice = _advice(cell.model, Status(finding.status), run)
+        notes = note(f"flaky: it has also passed at {run.commit[:10]}"), note(advice)
+        return replace(cell, finding=replace(finding, reasons=finding.reasons + notes))
+
+    return replace(report, cells=list(map(marked, report.cells)))
+
+
+def _advice(model: str, status: Status, run: Results) -> str:
+    if not status.has(Trait.UNSTEADY):
+        return f"quarantine does not excuse {status}"
+    keys = {"model": model, "suite": run.suite, **dict(zip(AXES, run.scope, strict=True))}
+    keys["reason"] = f"it both passed and failed at {run.commit[:10]}"
+    pairs = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+    expires = datetime.date.today() + datetime.timedelta(_QUARANTINE_DAYS)
+    entry = ", ".join([*pairs, f"expires = {expires}"])
+    return f"to excuse it, add a [[quarantine]] entry to quarantine.toml with: {entry}"

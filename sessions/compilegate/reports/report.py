@@ -1,54 +1,31 @@
-"""A report: every result of every shard, sorted by what to do about it."""
+"""The findings of any number of runs. Nothing else decides between red and green."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from types import MappingProxyType
 
 from compilegate_runner.records import Record
 
-from ..gate.speed import Speed
-from ..gate.verdict import Finding, Kind, most_pressing
+from ..gate.checks import Check
+from ..gate.judge import Finding, Kind, Reason, Rule
 from ..gate.worse import signature
 from ..store.results import Results
 
-HEADINGS = MappingProxyType(
-    {
-        Kind.FAILED: "New failures",
-        Kind.INFRASTRUCTURE: "Infrastructure errors",
-        Kind.ON_BASE: "Already failing on the base",
-        Kind.INCONCLUSIVE: "Inconclusive",
-        Kind.STALE: "Stale baselines",
-        Kind.QUARANTINED: "Quarantined",
-        Kind.KNOWN: "Known failures",
-        Kind.NOT_RUN: "Not run",
-        Kind.PASSED: "Passed",
-    }
-)
+_RED = (Kind.FAILED, Kind.INFRASTRUCTURE)
+_RED_IF_STRICT = (Kind.STALE, Kind.UNHELD)
 
 
-def column_of(run: Results) -> str:
-    """What people call a run. Its ``key`` identifies it."""
-    place, scope = run.place, run.scope
-    name = scope.mode if run.name.startswith(f"{scope.mode}_") and place.config else run.name
-    if place.variant:
-        name = f"{place.variant} {scope.mode} {run.task}"
-    config = place.config or f"{scope.backend} on {scope.device}"
-    pins = place.pins and f"{place.pins} (torch {run.versions.get('torch', 'unknown')})"
-    return " ".join(filter(None, [config, name, pins]))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Cell:
-    """One model, or one failed probe of it, in one run. ``changes`` are those from the base."""
+    """One finding, with its run unless that is upstream's. ``changes`` are those from a base."""
 
-    run: Results
-    column: str
     finding: Finding
-    record: Record | None
+    run: Results | None = None
+    column: str = ""
     log: Path | None = None
     changes: tuple[str, ...] = ()
 
@@ -61,117 +38,181 @@ class Cell:
         return self.finding.kind
 
     @property
-    def category(self) -> str:
-        return "new" if self.kind is Kind.FAILED else self.kind.name.lower()
+    def record(self) -> Record | None:
+        return self.run.records.get(self.model) if self.run else None
 
     @property
-    def blocking(self) -> bool:
-        doubtful = self.run.strict and self.kind in (Kind.STALE, Kind.INCONCLUSIVE)
-        return doubtful or self.kind in (Kind.FAILED, Kind.INFRASTRUCTURE)
+    def check(self) -> Check | None:
+        return self.run.checks.get((self.model, self.finding.probe)) if self.run else None
 
     @property
-    def replay(self) -> str:
-        return self.run.replay(self.model, self.finding.probe)
+    def commands(self) -> dict[str, str]:
+        if not (self.run and self.record):
+            return {}
+        name = self.model, self.finding.probe
+        commands = {"replay": self.run.replay(*name), "triage": self.run.triage(*name)}
+        return {purpose: command for purpose, command in commands.items() if command}
 
-    @property
-    def triage(self) -> str:
-        return (
-            self.run.triage(self.model, self.finding.probe) if self.kind is not Kind.PASSED else ""
-        )
 
-    @property
-    def speed(self) -> Speed | None:
-        return Speed.of(self.record) if self.record else None
+def cell_of(finding: Finding, csv: Path, run: Results) -> Cell:
+    record = run.records.get(finding.name)
+    return Cell(finding, run, run.label, csv.parent / record.log if record and record.log else None)
 
-    @property
-    def compile_seconds(self) -> float | None:
-        return self.record.timings.get("compile") if self.record else None
+
+def cells_of(csv: Path, run: Results) -> list[Cell]:
+    """As the run itself judged. One that never got that far is red."""
+    ended = (Reason(Rule.STATUS, Kind.INFRASTRUCTURE, "the run ended before it was gated"),)
+    findings = run.findings or [Finding(model, "unfinished", ended) for model in run.records]
+    return [cell_of(finding, csv, run) for finding in findings]
 
 
 @dataclass(frozen=True)
 class Report:
-    """``partial`` says that some run checked something other than its config."""
+    """``word`` is green, partial, no new failures, inconclusive or red. ``exit_code`` is 0 or 1.
 
-    runs: tuple[Results, ...]
-    cells: tuple[Cell, ...]
-    missing: tuple[str, ...]
-    notes: tuple[str, ...]
-    partial: bool
-    left_out: bool = False  # some of the workflow's configs, for want of a runner or a target
+    ``gaps`` and ``left_out`` both make it partial, but only what is ``left_out`` was meant to be.
+    ``unmatched`` are the expectations that can apply to nothing.
+    """
+
+    cells: Sequence[Cell]
+    runs: Sequence[Results] = ()
+    strict: bool = False
+    unmatched: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    gaps: Sequence[str] = ()
+    left_out: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    remark: str = ""
+    lists: Mapping[str, Sequence[str]] = field(default_factory=dict)  # anything else, by heading
+
+    @classmethod
+    def of(cls, runs: Mapping[Path, Results]) -> Report:
+        results = list(runs.values())
+        return cls(
+            [cell for csv, run in runs.items() for cell in cells_of(csv, run)],
+            results,
+            strict=any(run.strict for run in results),
+            unmatched=list(dict.fromkeys(text for run in results for text in run.unmatched)),
+            gaps=list(dict.fromkeys(run.place.adapted for run in results if run.place.adapted)),
+        )
 
     @property
-    def counts(self) -> Counter[Kind]:
-        return Counter(cell.kind for cell in self.cells)
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(cell.finding for cell in self.cells)
 
-    @property
+    @cached_property
     def model_runs(self) -> dict[tuple[str, int, str], Kind]:
-        """By column, run and model."""
-        return most_pressing(
-            ((cell.column, id(cell.run), cell.model), cell.kind) for cell in self.cells
+        """By column, run and model, so that a model counts once however many of its probes fail."""
+        kinds: dict[tuple[str, int, str], Kind] = {}
+        for cell in self.cells:
+            key, kind = (cell.column, id(cell.run), cell.model), cell.kind
+            if key not in kinds or kind.rank < kinds[key].rank:
+                kinds[key] = kind
+        return kinds
+
+    @cached_property
+    def _reasons(self) -> set[Kind]:
+        return {reason.kind for cell in self.cells for reason in cell.finding.reasons}
+
+    @property
+    def word(self) -> str:
+        kinds, runs = self._reasons, self.model_runs.items()
+        idle = {run for (_, run, _), _ in runs} - {
+            run for (_, run, _), kind in runs if kind is not Kind.NOT_RUN
+        }
+        untidy = self.unmatched or kinds.intersection(_RED_IF_STRICT)
+        words = {
+            "red": kinds.intersection(_RED) or self.missing or idle or (self.strict and untidy),
+            "inconclusive": Kind.INCONCLUSIVE in kinds,
+            "partial": self.gaps or self.left_out or Kind.NOT_RUN in kinds,
+            "no new failures": Kind.ON_BASE in kinds,
+        }
+        return next((word for word, applies in words.items() if applies), "green")
+
+    @property
+    def exit_code(self) -> int:
+        word = self.word
+        if word == "red" or not self.strict:
+            return int(word == "red")
+        # A strict run leaves models out only where it was told to.
+        absent = (cell for cell in self.cells if cell.kind is Kind.NOT_RUN)
+        unplanned = any(not (cell.run and cell.run.strict) for cell in absent)
+        return int(word == "inconclusive" or bool(self.gaps) or unplanned)
+
+    def blocks(self, cell: Cell) -> bool:
+        doubtful = cell.kind in (*_RED_IF_STRICT, Kind.INCONCLUSIVE)
+        return cell.kind in _RED or (self.strict and doubtful)
+
+    @property
+    def compared(self) -> int:
+        return sum(
+            finding.status in ("pass", "fail_accuracy") and finding.kind is not Kind.KNOWN
+            for finding in self.findings
+            if not finding.probe
         )
 
     @property
     def ungated(self) -> int:
-        return sum(cell.finding.ungated and cell.finding.status == "pass" for cell in self.cells)
-
-    @property
-    def word(self) -> str:
-        untidy = any(run.strict and run.unmatched for run in self.runs)
-        if self.missing or untidy or any(cell.blocking for cell in self.cells):
-            return "red"
-        counts = self.counts
-        words = {
-            "partial": self.partial,
-            "no new failures": counts[Kind.ON_BASE],
-            "inconclusive": counts[Kind.INCONCLUSIVE],
-        }
-        rest = "partial" if counts[Kind.NOT_RUN] or self.left_out else "green"
-        return next((word for word, applies in words.items() if applies), rest)
+        return len({(id(cell.run), cell.model) for cell in self.cells if cell.finding.ungated})
 
     @property
     def can_be_base(self) -> bool:
-        counts = self.counts
-        return not (
-            self.missing or self.partial or counts[Kind.NOT_RUN] or counts[Kind.INFRASTRUCTURE]
-        )
+        unmeasured = self._reasons & {Kind.NOT_RUN, Kind.INFRASTRUCTURE}
+        return not (self.missing or unmeasured or any(run.place.departure for run in self.runs))
 
     @property
     def tally(self) -> dict[str, int]:
-        counts = Counter(self.model_runs.values())
-        named = {HEADINGS[kind].lower(): counts[kind] for kind in Kind}
-        tally = {"missing": len(self.missing), **named, "ungated": self.ungated}
+        """Of all that is no plain pass."""
+        tally = _tally(Counter(self.model_runs.values()))
+        tally.update(missing=len(self.missing), unmatched=len(self.unmatched))
         return {name: count for name, count in tally.items() if count}
 
     @property
     def headline(self) -> str:
-        tally = ", ".join(f"{name}: {count}" for name, count in self.tally.items())
-        return f"{self.word.upper()} ({tally or 'nothing ran'})"
+        noted = sum(cell.kind is Kind.PASSED and bool(cell.finding.reasons) for cell in self.cells)
+        only_in_ci = not (self.strict or self.exit_code) and replace(self, strict=True).exit_code
+        parts = [
+            f"{self.word.upper()}: {self.compared} of {len(self.model_runs)} compared",
+            *(f", {count} {name}" for name, count in self.tally.items()),
+            f" ({self.remark})" if self.remark else "",
+            f"; {self.ungated} ungated" if self.ungated else "",
+            f"; {noted} with a note" if noted else "",
+            "; it would fail in CI, which is strict" if only_in_ci else "",
+        ]
+        return "".join(parts)
 
-    def groups(self) -> Iterator[tuple[str, list[list[Cell]]]]:
-        """Everything but the plain passes, by heading, with the cells of one cause together."""
+    def groups(self) -> Iterator[tuple[Kind, list[list[Cell]]]]:
+        """Everything but the plain passes, by kind, with the cells of one cause together."""
         kinds: dict[Kind, dict[Hashable, list[Cell]]] = {kind: {} for kind in Kind}
         for cell in self.cells:
-            finding = cell.finding
-            if finding.details or cell.kind is not Kind.PASSED:
-                shown = finding.details if cell.kind is Kind.PASSED else finding.details[:1]
-                cause = (finding.label, *map(signature, shown))
+            if reasons := cell.finding.reasons:
+                firsts = {reason.rule: reason.text for reason in reversed(reasons)}
+                cause = (cell.finding.label, *map(signature, firsts.values()))
                 kinds[cell.kind].setdefault(cause, []).append(cell)
         for kind, causes in kinds.items():
             if causes:
-                heading = "Passed, with a note" if kind is Kind.PASSED else HEADINGS[kind]
-                yield heading, sorted(causes.values(), key=len, reverse=True)
+                yield kind, sorted(causes.values(), key=len, reverse=True)
+
+    def plain_lists(self) -> dict[str, Sequence[str]]:
+        """All that is no finding, by heading."""
+        changed = (cell for cell in self.cells if cell.changes)
+        lists = {
+            "Missing": self.missing,
+            "Expectations that match nothing (an error in strict mode)": self.unmatched,
+            "Changes": [f"{c.model} in {c.column}: {'; '.join(c.changes)}" for c in changed],
+            **self.lists,
+        }
+        return {heading: lines for heading, lines in lists.items() if lines}
 
     def overview(self) -> list[list[object]]:
-        counted = (Kind.PASSED, Kind.FAILED, Kind.INFRASTRUCTURE)
         columns: dict[str, Counter[Kind]] = {}
         for (column, _, _), kind in self.model_runs.items():
             columns.setdefault(column, Counter())[kind] += 1
-        rows: list[list[object]] = [
-            ["run", "planned", "passed", "new failures", "infrastructure", "other"]
-        ]
+        shown = [name for name in _tally(Counter()) if name in ("failed", *self.tally)]
+        rows: list[list[object]] = [["run", "planned", "passed", *shown]]
         for column, kinds in columns.items():
-            counts = [kinds[kind] for kind in counted]
-            rows.append([column, kinds.total(), *counts, kinds.total() - sum(counts)])
+            passed = kinds[Kind.PASSED] + kinds[Kind.UNHELD]
+            rows.append([column, kinds.total(), passed, *map(_tally(kinds).get, shown)])
         return rows
 
     def grid(self) -> tuple[list[str], dict[str, dict[str, Cell]]]:
@@ -180,3 +221,12 @@ class Report:
         for cell in sorted(self.cells, key=lambda cell: (cell.kind.rank, cell.model.lower())):
             rows.setdefault(cell.model, {}).setdefault(cell.column, cell)
         return list(dict.fromkeys(cell.column for cell in self.cells)), rows
+
+
+def _tally(kinds: Counter[Kind]) -> dict[str, int]:
+    apart = (Kind.ON_BASE, Kind.STALE, Kind.INCONCLUSIVE, Kind.NOT_RUN)
+    return {
+        "failed": kinds[Kind.FAILED] + kinds[Kind.INFRASTRUCTURE],
+        **{kind.value: kinds[kind] for kind in apart},
+        "excused": kinds[Kind.KNOWN] + kinds[Kind.QUARANTINED],
+    }

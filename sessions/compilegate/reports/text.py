@@ -1,45 +1,44 @@
-"""A report for the terminal, as Markdown, as JUnit XML and as JSON."""
+"""A report for the terminal, as Markdown, as JUnit XML, as JSON and as GitHub's annotations."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from xml.etree import ElementTree
 
-from ..gate.verdict import Kind
-from ..support.console import one_line, table
+from ..gate.judge import Kind
+from ..support.console import harmless, one_line, table
 from ..support.files import as_json, shown
-from .report import HEADINGS, Cell, Report
+from .report import Cell, Report
 
-_MOST_NAMED = 20
+_MOST_IN_FULL, _MOST_NAMED = 3, 20  # of the cells that have one cause
 _MOST_GRID_CELLS = 1500
-
-
-def _where(cells: Sequence[Cell]) -> dict[str, list[str]]:
-    columns: dict[str, list[str]] = {}
-    for cell in cells:
-        columns.setdefault(cell.model, []).append(cell.column)
-    return columns
+_MOST_ANNOTATIONS = 10  # GitHub shows no more errors for a step
 
 
 def as_terminal(report: Report) -> str:
-    lines = [table(report.overview()), *map(one_line, report.notes)]
-    lines += ["\nMissing:", *(f"  {each}" for each in report.missing)] if report.missing else []
-    for heading, groups in report.groups():
-        lines.append(f"\n{heading}:")
+    several = len({cell.column for cell in report.cells}) > 1
+    lines = []
+    for kind, groups in report.groups():
+        lines.append(f"\n{kind.heading}:")
         for cells in groups:
-            first = cells[0]
-            lines.append(f"  {first.finding.label}: {one_line('; '.join(first.finding.details))}")
-            lines += [f"    {one_line(m)} in {', '.join(at)}" for m, at in _where(cells).items()]
-            if first.blocking:
-                pointers = {"log": first.log and shown(first.log), "replay": first.replay}
-                pointers["triage"] = first.triage
-                lines += [f"    {name}: {value}" for name, value in pointers.items() if value]
-    if changed := [cell for cell in report.cells if cell.changes]:
-        lines.append("\nChanges from the base:")
-        lines += [one_line(f"- {c.model} in {c.column}: {'; '.join(c.changes)}") for c in changed]
-    return "\n".join([*lines, "", report.headline])
+            names = [f"{cell.model} in {cell.column}" if several else cell.model for cell in cells]
+            in_full = 1 if kind is Kind.NOT_RUN else _MOST_IN_FULL
+            for cell, name in zip(cells[:in_full], names, strict=False):
+                lines.append(f"  {cell.finding.word} {one_line(name)}: {cell.finding.label}")
+                lines += (f"      {one_line(line)}" for line in cell.finding.details)
+                if report.blocks(cell) or kind is Kind.INCONCLUSIVE:
+                    pointers = {"log": cell.log and shown(cell.log), **cell.commands}
+                    lines += (f"      {what}: {text}" for what, text in pointers.items() if text)
+            if names[in_full:]:
+                lines.append(f"  and the same for {one_line(', '.join(names[in_full:]))}")
+    for heading, items in report.plain_lists().items():
+        lines += [f"\n{heading}:", *(f"  {one_line(item)}" for item in items)]
+    if report.runs:
+        lines.append(f"\n{table(report.overview())}")
+    return "\n".join([*lines, "", *map(one_line, report.notes), report.headline])
 
 
 def code(text: object) -> str:
@@ -58,28 +57,28 @@ def markdown_table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def as_markdown(report: Report) -> str:
+def as_markdown(report: Report, *, commands: bool = True) -> str:
     parts = [f"## compilegate: {report.headline}", *map(code, report.notes)]
-    if report.missing:
-        parts += ["### Missing", "\n".join(f"- {code(each)}" for each in report.missing)]
-    for heading, groups in report.groups():
-        parts += [f"### {heading}", *map(_group_in_markdown, groups)]
-    if changed := [cell for cell in report.cells if cell.changes]:
-        rows = [[cell.model, cell.column, "; ".join(cell.changes)] for cell in changed]
-        parts += ["### Changes from the base", markdown_table([["model", "run", "change"], *rows])]
+    for kind, groups in report.groups():
+        replayed = commands and kind not in (Kind.NOT_RUN, Kind.PASSED)
+        parts += [f"### {kind.heading}", *(_group_in_markdown(cells, replayed) for cells in groups)]
+    for heading, items in report.plain_lists().items():
+        parts += [f"### {heading}", "\n".join(f"- {code(item)}" for item in items)]
     parts += ["### Runs", markdown_table(report.overview())]
     return "\n\n".join([*parts, *_grid_in_markdown(report)]) + "\n"
 
 
-def _group_in_markdown(cells: Sequence[Cell]) -> str:
-    first, where = cells[0], list(_where(cells).items())
+def _group_in_markdown(cells: Sequence[Cell], replayed: bool) -> str:
+    first, columns = cells[0], dict[str, list[str]]()
+    for cell in cells:
+        columns.setdefault(cell.model, []).append(cell.column)
     lines = [f"- {code(first.finding.label)} {' '.join(map(code, first.finding.details))}"]
-    lines += [f"  - {code(m)} in {', '.join(map(code, at))}" for m, at in where[:_MOST_NAMED]]
-    if len(where) > _MOST_NAMED:
-        lines.append(f"  - and {len(where) - _MOST_NAMED} more")
-    if first.replay and first.kind not in (Kind.NOT_RUN, Kind.PASSED):
-        lines.append(f"  - replay: {code(first.replay)}")
-        lines += [f"  - triage: {code(first.triage)}"] if first.triage else []
+    for model in list(columns)[:_MOST_NAMED]:
+        lines.append(f"  - {code(model)} in {', '.join(map(code, columns[model]))}")
+    if len(columns) > _MOST_NAMED:
+        lines.append(f"  - and {len(columns) - _MOST_NAMED} more")
+    if replayed:
+        lines += (f"  - {what}: {code(command)}" for what, command in first.commands.items())
     return "\n".join(lines)
 
 
@@ -111,17 +110,18 @@ def as_junit(report: Report) -> str:
     for cell in report.cells:
         name = f"{cell.model}[{cell.finding.probe}]" if cell.finding.probe else cell.model
         element = case(cell.column, name, cell.record.timings.get("total", 0) if cell.record else 0)
-        if cell.kind in (Kind.PASSED, Kind.STALE) and not cell.blocking:
+        if cell.kind in (Kind.PASSED, Kind.STALE, Kind.UNHELD) and not report.blocks(cell):
             if cell.finding.details:
                 ElementTree.SubElement(element, "system-out").text = "\n".join(cell.finding.details)
             continue
-        tag = "failure" if cell.blocking or cell.kind is Kind.ON_BASE else "skipped"
+        tag = "failure" if report.blocks(cell) or cell.kind is Kind.ON_BASE else "skipped"
         tag = "error" if cell.kind is Kind.INFRASTRUCTURE else tag
-        message = f"{HEADINGS[cell.kind]}: {cell.finding.label}"
+        message = f"{cell.kind.heading}: {cell.finding.label}"
         outcome = ElementTree.SubElement(element, tag, message=message)
-        outcome.text = "\n".join([*cell.finding.details, cell.replay, cell.triage]).strip()
-    for problem in sorted({each for run in report.runs if run.strict for each in run.unmatched}):
-        ElementTree.SubElement(case("unmatched", problem, 0), "error", message=problem)
+        outcome.text = "\n".join([*cell.finding.details, *cell.commands.values()])
+    if report.strict:
+        for problem in (*report.unmatched, *report.gaps):
+            ElementTree.SubElement(case("strict mode", problem, 0), "error", message=problem)
     for element in (root, *suites.values()):
         counts = {
             "tests": "testcase",
@@ -140,25 +140,55 @@ def as_junit(report: Report) -> str:
 def as_document(report: Report) -> str:
     cells = [
         {
-            "run": each.column,
-            "model": each.model,
-            "category": each.category,
-            "word": each.finding.word,
-            "status": each.finding.status,
-            "details": each.finding.details,
-            "replay": each.replay,
-            "triage": each.triage,
-            "log": shown(each.log) if each.log else "",
-            "key": each.run.key,
-            "probe": each.finding.probe,
-            "ungated": each.finding.ungated,
-            "changes": each.changes,
-            "counters": each.record.counters if each.record else {},
-            "timings": each.record.timings if each.record else {},
-            "speed": asdict(each.speed) if each.speed else None,
+            "run": cell.column,
+            "key": cell.run.key if cell.run else "",
+            "model": cell.model,
+            "probe": cell.finding.probe,
+            "category": cell.kind.name.lower(),
+            "word": cell.finding.word,
+            "status": cell.finding.status,
+            "details": cell.finding.details,
+            **{"replay": "", "triage": "", **cell.commands},
+            "log": shown(cell.log) if cell.log else "",
+            "ungated": cell.finding.ungated,
+            "changes": cell.changes,
+            "counters": cell.record.counters if cell.record else {},
+            "timings": cell.record.timings if cell.record else {},
+            "speed": asdict(cell.check.speed) if cell.check and cell.check.speed else None,
         }
-        for each in report.cells
+        for cell in report.cells
     ]
-    head = {"format": "compilegate-report", "version": 1, "verdict": report.word}
+    head = {"format": "compilegate-report", "version": 2, "verdict": report.word}
     head.update(can_be_base=report.can_be_base, ungated=report.ungated)
-    return as_json({**head, "missing": report.missing, "notes": report.notes, "results": cells})
+    notes = [*report.notes, *report.unmatched]
+    return as_json({**head, "missing": report.missing, "notes": notes, "results": cells})
+
+
+def as_annotations(report: Report, top: Path, root: Path) -> list[str]:
+    """``top`` is the repository's, and ``root`` the project's, which places are given from."""
+    lines = (
+        line
+        for cell in filter(report.blocks, report.cells)
+        for line in _annotations(cell, top, root)
+    )
+    return list(dict.fromkeys(lines))[:_MOST_ANNOTATIONS]
+
+
+def _annotations(cell: Cell, top: Path, root: Path) -> Iterator[str]:
+    def escaped(text: str) -> str:
+        return harmless(one_line(text)).replace("%", "%25")
+
+    def as_property(text: str) -> str:
+        return escaped(text).replace(":", "%3A").replace(",", "%2C")
+
+    for reason in cell.finding.reasons:
+        file, _, line = reason.place.rpartition(":")
+        path = Path(file)
+        if cell.run and cell.run.root and path.is_relative_to(cell.run.root):
+            path = path.relative_to(cell.run.root)
+        path = (root / path).resolve()
+        if line.isdecimal() and path.is_file() and path.is_relative_to(top):
+            where = f"file={as_property(path.relative_to(top).as_posix())},line={line}"
+            title = as_property(f"{cell.model} in {cell.column}")
+            text = ": ".join(dict.fromkeys([cell.finding.first.text, reason.text]))
+            yield f"::error {where},title={title}::{escaped(text)}"

@@ -2,59 +2,80 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import ne
 from typing import Any, NamedTuple
 
-from ..gate.targets import default_margin
-from ..gate.worse import beyond_noise
-from ..store.history import Commit, Entry, Point
+from ..gate.checks import COUNTS, Check, has_counts
+from ..gate.judge import sites
+from ..gate.worse import beyond_noise, default_margin, site_signature, slower
+from ..store.history import Commit, Entry, status_of
 from ..support.console import one_line
 
 
 class Metric(NamedTuple):
-    """One that is ``of_the_machine`` is compared only with what the same machine measured."""
+    """One that is ``of_the_machine`` is compared only with what the same machine measured.
 
-    field: str
+    ``read`` also takes the check that the value is to be compared with.
+    """
+
     title: str
-    show: Callable[[Any], str]
-    differs: Callable[[Any, Any], bool]
+    read: Callable[[Check, Check], Any]
+    show: Callable[[Any], str] = str
+    differs: Callable[[Any, Any], bool] = ne
     of_the_machine: bool = False
-    higher_is_better: bool = False
+
+
+def _count(name: str) -> Metric:
+    return Metric(COUNTS[name].column.replace("_", " "), lambda check, to: check.count(name, to))
 
 
 def _by(margin: float) -> Callable[[float, float], bool]:
     return lambda was, now: abs(now - was) > margin * was
 
 
-def _intervals_apart(was: Sequence[float], now: Sequence[float]) -> bool:
-    least = 1 - default_margin("speedup")
-    return now[2] < was[1] * least or was[2] < now[1] * least
+def _either_way(is_worse: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    return lambda was, now: is_worse(was, now) or is_worse(now, was)
 
 
-METRICS = (
-    Metric("status", "status", str, ne),
-    Metric("graph_breaks", "graph breaks", str, ne),
-    Metric("recompiles", "recompiles", str, ne),
-    Metric("cost", "compile cost", "{:,}".format, _by(default_margin("cost")), True),
-    Metric(
-        "seconds",
-        "compile time",
-        "{:.1f} s".format,
-        lambda was, now: beyond_noise(was, now) or beyond_noise(now, was),
-        True,
-    ),
-    Metric("speedup", "speedup", lambda s: f"{s[0]:.2f}x", _intervals_apart, True, True),
-    Metric(
-        "memory",
-        "memory",
-        lambda size: f"{size / 1e6:,.1f} MB",
-        _by(default_margin("compression_ratio")),
-        True,
-    ),
+STATUS = Metric("status", lambda check, _: check.status.value)
+_COUNTS = {name: _count(name) for name, count in COUNTS.items() if count.budget}
+_COST = Metric(
+    "compile cost",
+    lambda check, _: check.cost and check.cost[1],
+    "{:,}".format,
+    _by(default_margin("cost")),
+    True,
 )
+_SECONDS = Metric(
+    "compile time",
+    lambda check, _: check.seconds,
+    "{:.1f} s".format,
+    _either_way(beyond_noise),
+    True,
+)
+_SPEEDUP = Metric(
+    "speedup",
+    lambda check, _: check.speed if check.speed and check.speed.has_interval else None,
+    "{0.speedup:.2f}x".format,
+    _either_way(slower),
+    True,
+)
+_MEMORY = Metric(
+    "memory",
+    lambda check, _: check.speed and check.speed.compiled_bytes,
+    lambda size: f"{size / 1e6:,.1f} MB",
+    _by(default_margin("compression_ratio")),
+    True,
+)
+METRICS = (STATUS, *_COUNTS.values(), _COST, _SECONDS, _SPEEDUP, _MEMORY)
+
+
+class Point(NamedTuple):
+    machine: str
+    check: Check
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -66,60 +87,62 @@ class Step:
     metric: Metric
     was: Any
     now: Any
+    sites: tuple[str, ...]  # of the breaks or the recompiles that it added
 
     @property
     def is_worse(self) -> bool:
-        if self.metric.field == "status":
+        if self.metric is STATUS:
             return bool(self.now != "pass")
-        return bool((self.now > self.was) != self.metric.higher_is_better)
+        return slower(self.was, self.now) if self.metric is _SPEEDUP else bool(self.now > self.was)
 
     def __str__(self) -> str:
         show, size = self.metric.show, ""
-        if self.metric.field in ("cost", "memory") and self.was:
+        if self.metric in (_COST, _MEMORY) and self.was:
             size = f" ({self.now / self.was - 1:+.1%})"
-        return f"{self.metric.title} went from {show(self.was)} to {show(self.now)}{size}"
+        change = f"{self.metric.title} went from {show(self.was)} to {show(self.now)}{size}"
+        return "; ".join([change, *self.sites])
 
 
 @dataclass
 class Series:
-    """One model in one run. ``points`` has each commit's attempts, with their machines."""
+    """One model in one run. ``attempts`` has those at each commit, with their machines."""
 
     model: str
     label: str
-    points: dict[int, list[tuple[str, Point]]] = field(default_factory=dict)
+    attempts: dict[int, list[tuple[str, Check]]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
 
-    def values(self, metric: Metric) -> Iterator[tuple[int, str, Any]]:
+    def points_of(self, metric: Metric) -> Iterator[tuple[int, Point]]:
         """By commit. Of several attempts, the least time counts, and any failure."""
-        name = metric.field
-        for index, attempts in self.points.items():
-            machine, point = attempts[-1]
-            value = getattr(point, name)
-            if len(attempts) > 1:
-                machine, value = _of_attempts(name, attempts)
-            if value is not None:
-                yield index, machine, value
+        for index, attempts in self.attempts.items():
+            points = [Point(at, check, metric.read(check, check)) for at, check in attempts]
+            points = [point for point in points if point.value is not None]
+            if metric is STATUS:
+                statuses = " or ".join(sorted({point.value for point in points}))
+                yield index, points[-1]._replace(value=statuses)
+            elif points:
+                alike = [point for point in points if point.machine == points[-1].machine]
+                alike.sort(key=lambda point: getattr(point.value, "speedup", point.value))
+                yield index, alike[0 if metric is _SECONDS else (len(alike) - 1) // 2]
 
     def find_steps(self) -> None:
         for metric in METRICS:
-            last: dict[str, tuple[int, Any]] = {}
-            for index, machine, value in self.values(metric):
-                where = machine if metric.of_the_machine else ""
-                if where in last and metric.differs(last[where][1], value):
-                    self.steps.append(Step(index, last[where][0], metric, last[where][1], value))
-                last[where] = index, value
+            last: dict[str, tuple[int, Point]] = {}
+            for index, point in self.points_of(metric):
+                where = point.machine if metric.of_the_machine else ""
+                if where in last and (step := _step(metric, *last[where], index, point)):
+                    self.steps.append(step)
+                last[where] = index, point
 
 
-def _of_attempts(name: str, attempts: Sequence[tuple[str, Point]]) -> tuple[str, Any]:
-    known = [(m, getattr(point, name)) for m, point in attempts if getattr(point, name) is not None]
-    if not known:
-        return "", None
-    machine = known[-1][0]
-    if name == "status":
-        statuses = {status for _, status in known}
-        return machine, " or ".join(sorted(statuses))
-    values = [value for own, value in known if own == machine]
-    return machine, min(values) if name == "seconds" else statistics.median_low(values)
+def _step(metric: Metric, since: int, old: Point, index: int, new: Point) -> Step | None:
+    was, now, added = old.value, new.value, []
+    if metric in _COUNTS.values():
+        was, now = metric.read(old.check, new.check), metric.read(new.check, old.check)
+    if metric in _COUNTS.values() and now > was:
+        found = sites(new.check, set(map(site_signature, old.check.breaks)))
+        added = [site.text for site in found if metric is _COUNTS[site.subject]]
+    return Step(index, since, metric, was, now, tuple(added)) if metric.differs(was, now) else None
 
 
 @dataclass(frozen=True)
@@ -159,22 +182,31 @@ def trends_of(commits: Sequence[Commit], entries: Iterable[Entry]) -> Trends:
             if (was := pins.get(entry.key, {}).get(name, version)) != version:
                 bumps.setdefault(index, {})[f"{name} {was[:20]} to {version[:20]}"] = None
         pins[entry.key] = entry.pins
-        for model, point in entry.models.items():
-            if (entry.key, model) not in series:
-                series[entry.key, model] = Series(model, entry.label)
-            series[entry.key, model].points.setdefault(index, []).append((entry.machine, point))
-    for each in series.values():
-        each.find_steps()
+        for model, check in _checks(entry):
+            its = series.setdefault((entry.key, model), Series(model, entry.label))
+            its.attempts.setdefault(index, []).append((entry.machine, check))
+    for its in series.values():
+        its.find_steps()
     gaps = {index: gap for index, gap in gaps.items() if index not in measured}
     for index, key, model in dict.fromkeys(unchecked):
-        if (key, model) not in series or index not in series[key, model].points:
+        if (key, model) not in series or index not in series[key, model].attempts:
             gaps[index] = f"{gaps.get(index, '')} {model} could not be checked.".lstrip()
     return Trends(
         commits,
-        sorted(series.values(), key=lambda each: (not each.steps, each.label, each.model)),
+        sorted(series.values(), key=lambda its: (not its.steps, its.label, its.model)),
         gaps,
         {index: list(moved) for index, moved in bumps.items()},
     )
+
+
+def _checks(entry: Entry) -> Iterator[tuple[str, Check]]:
+    """A model's status is that of its first probe that fails. Its script is a series too."""
+    for model, checks in entry.models.items():
+        for probe, check in checks.items():
+            if not probe:
+                yield model, replace(check, status=status_of(checks))
+            elif has_counts((model, probe)):
+                yield f"{model}[{probe}]", check
 
 
 def as_lines(trends: Trends) -> Iterator[str]:

@@ -1,37 +1,64 @@
-"""One planned run, together with all that carrying it out takes."""
+"""What is asked for, and one planned run of it with all that carrying it out takes."""
 
 from __future__ import annotations
 
 import datetime
+import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from compilegate_runner.protocol import Model, Settings
+from compilegate_runner.protocol import Settings
 from compilegate_runner.records import Record, Status
 
+from ..catalog.configs import Config
 from ..catalog.plan import PlannedRun
 from ..catalog.project import Project
 from ..envs import git
 from ..options.derived import scope_of, settings_of
 from ..options.table import Options
 from ..store.results import Place, Results
-from ..support.secrets import redact, redact_variables
+from ..support.secrets import redact, redact_variables, redactor
 from . import machine
 from .recorder import Recorder
-from .variables import worker_environ
+from .variables import private, worker_environ
 from .workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Execution:
+class Request:
+    """One shard of a config. ``folder`` takes its results as it is, in place of the usual one.
+
+    The results of a ``study`` are marked, so that no report or baseline takes them in.
+    """
+
     project: Project
+    config: Config
+    shard: int
+    user: Options
+    folder: Path | None = None
+    study: bool = False
+    may_adapt: bool = True
+    needs_baselines: bool = True
+    import_first: tuple[str, ...] = ()  # folders that win over the interpreter's own packages
+    kernel_store: str = ""  # a folder in place of the usual store
+    triage_seconds: int = 0  # how long a failure may be shrunk
+
+
+@dataclass(frozen=True)
+class Execution:
+    request: Request
     planned: PlannedRun
     workspace: Workspace
     csv: Path
     place: Place
+    replayed: Options
+
+    @property
+    def project(self) -> Project:
+        return self.request.project
 
     @property
     def options(self) -> Options:
@@ -43,7 +70,16 @@ class Execution:
 
     @cached_property
     def environ(self) -> dict[str, str]:
-        return worker_environ(self.workspace.env, self.options, self.planned.run.env)
+        variables = worker_environ(self.workspace.env, self.planned)
+        if first := self.request.import_first:
+            paths = filter(None, [*first, variables.get("PYTHONPATH")])
+            variables["PYTHONPATH"] = os.pathsep.join(paths)
+        return variables
+
+    @cached_property
+    def redact(self) -> Callable[[str], str]:
+        secrets = private(os.environ.items(), self.options.pass_env)
+        return redactor({**os.environ, **self.planned.run.env}, secrets)
 
     def but(self, options: Options, **variables: str) -> Execution:
         run = self.planned.run
@@ -73,6 +109,7 @@ class Execution:
                 for name in names or origins
             ),
             place=self.place,
+            options=self.replayed,
             run_id=uuid.uuid4().hex,
             started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             root=str(self.project.root),
@@ -85,7 +122,7 @@ class Execution:
             whole_suite=bool(selection and selection.whole),
             skipped=selection.skipped if selection else {},
             selectors={entry.model.name: entry.selector for entry in entries if entry.selector},
-            budgets={e.model.name: budgets for e in entries if (budgets := _budgets(e.model))},
+            budgets={entry.model.name: entry.budgets for entry in entries if entry.budgets},
             baselines=self.project.relative(options.baselines),
             require_baseline=options.require_baseline,
             pin_set=workspace.pin_set,
@@ -100,13 +137,4 @@ class Execution:
             strict=options.is_strict,
         )
         verbose = options.timing or options.print_compilation_time
-        return Recorder(self.csv, results, planned.run.env, verbose=verbose)
-
-
-def _budgets(model: Model) -> dict[str, int]:
-    limits = {
-        "graph_breaks": model.max_graph_breaks,
-        "fallbacks_to_eager": model.max_fallbacks,
-        "recompiles": model.max_recompiles,
-    }
-    return {metric: limit for metric, limit in limits.items() if limit is not None}
+        return Recorder(self.csv, results, self.redact, verbose=verbose)

@@ -8,6 +8,7 @@ import platform
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -17,7 +18,8 @@ from compilegate_runner.protocol import BOOT
 
 from ..envs.environments import Environment
 from ..support import commands
-from ..support.errors import UsageError
+from ..support.cache import cache_directory
+from ..support.errors import ToolError
 from ..support.files import digest, file_digest
 
 _CPU_FLAGS = MappingProxyType({"avx2": "avx2", "avx512": "avx512bw"})
@@ -39,11 +41,22 @@ def compiler() -> str:
 
 
 def compiler_digest(variables: Mapping[str, str]) -> str:
-    """Of the programs themselves: an edited wrapper keeps its name and its version."""
+    """Of the programs, and of what they say that they do: a wrapper may read its flags anywhere."""
     named = [variables.get("CXX") or compiler_command(), variables.get("CC") or "gcc"]
     words = [word for command in named for word in (command, *command.split())]
     found = filter(None, (shutil.which(word, path=variables.get("PATH")) for word in words))
-    return digest(named, [file_digest(Path(program)) for program in dict.fromkeys(found)])
+    said = []
+    with suppress(commands.CommandFailed):
+        asking = [*named[0].split(), "-v", "-dM", "-E", "-xc++", os.devnull]
+        answer = commands.capture(asking, cwd=Path("/"), env=variables, timeout=60)
+        said = [sorted(answer.stdout.splitlines()), answer.stderr]
+    return digest(named, [file_digest(Path(program)) for program in dict.fromkeys(found)], said)
+
+
+def toolchain_cache(env: Environment, variables: Mapping[str, str]) -> Path:
+    """Where Inductor keeps what it has found out about this env's C++ compiler."""
+    owner = env.key or digest(env.python)
+    return cache_directory("toolchain", owner, compiler_digest(variables))
 
 
 def _cpuinfo() -> dict[str, str]:
@@ -56,7 +69,7 @@ def require_isa(isa: str) -> None:
     """Torch obeys an order to use instructions that the CPU lacks, and is killed at the first."""
     fields = _cpuinfo()
     if fields and _CPU_FLAGS[isa] not in fields.get("flags", "").split():
-        raise UsageError(f"this run needs a CPU with {isa}. Use a machine that has one.")
+        raise ToolError(f"this run needs a CPU with {isa}. Use a machine that has one.")
 
 
 def describe(device: str) -> dict[str, Any]:

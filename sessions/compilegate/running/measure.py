@@ -4,46 +4,48 @@ from __future__ import annotations
 
 import os
 import shlex
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from compilegate_runner.protocol import Job, Model
-from compilegate_runner.records import Record, Status
+from compilegate_runner.protocol import Job, Model, checkout_models
+from compilegate_runner.records import Cause, Record, Status
+from compilegate_runner.triage import findings
 
-from ..support.cache import cache_directory, locked
+from ..catalog.plan import PlannedRun
+from ..catalog.suites import Entry
+from ..envs import extras, git
+from ..options.derived import keeps_kernels
+from ..options.table import Options
+from ..support.cache import locked, scratch_folder, trimmed_store
 from ..support.console import notice, one_line
-from ..support.errors import UsageError
-from ..support.files import file_name
+from ..support.errors import CompilegateError, NetworkError, ToolError, UsageError, unknown
+from ..support.files import file_name, write_text
 from ..support.progress import live
 from . import launcher
 from .execution import Execution
-from .kernels import keeps_kernels, toolchain_cache, trimmed_store
-from .progress import Progress
+from .folders import TRACES
+from .machine import toolchain_cache
 from .recorder import Recorder
-from .reuse import Passes
-from .roster import roster
-from .variables import withheld
+from .reuse import PassCache
+from .workspace import Workspace
 
 
 def measure(run: Execution) -> Recorder:
     planned, options = run.planned, run.options
-    variables = run.environ  # before any file is written: this machine may not do
     notice(
         f"{run.place.session or planned.suite.name}, {planned.name}: {shlex.join(planned.command)}"
     )
-    if secrets := withheld(run.workspace.env, options, planned.run.env):
-        notice(f"models do not see {', '.join(secrets)}; pass_env or --pass-env lets one through")
-    models = roster(planned, run.workspace)
+    models, absent, checkout = _runnable(planned, run.workspace)
     recorder = run.recorder()
-    passes = Passes(run, variables, recorder.results.hardware, models.checkout)
-    reused = {model.name: record for model in models.models if (record := passes.find(model))}
-    recorder.add(*models.absent, *reused.values())
-    todo = {model.name: model for model in models.models if model.name not in reused}
-    for record in _execute(run, list(todo.values()), models.checkout, recorder) if todo else ():
-        recorder.add(record)
-        passes.keep(todo[record.name], recorder.results.records[record.name])
+    passes = PassCache(run, recorder.results.hardware, checkout)
+    reused = {model.name: record for model in models if (record := passes.find(model))}
+    recorder.add(*absent, *reused.values())
+    if todo := {model.name: model for model in models if model.name not in reused}:
+        for record in _execute(run, list(todo.values()), checkout, recorder):
+            recorder.add(record)
+            passes.note(todo[record.name], recorder.results.records[record.name])
     if options.explain:
         recorder.write_breaks()
     return recorder
@@ -65,14 +67,15 @@ def _execute(
     device, timed = run.options.device, run.settings.timed
     with (
         locked(f"device-{device}", f"{device}: timing needs it alone", shared=not timed),
-        tempfile.TemporaryDirectory(
-            dir=cache_directory("scratch"), ignore_cleanup_errors=True
-        ) as scratch,
+        scratch_folder() as scratch,
+        ExitStack() as cleanup,
     ):
-        job = _job(run, models, checkout, scratch)
+        job = _job(run, [_traced(run, model, recorder) for model in models], checkout, scratch)
         if keeps_kernels(run.options):
-            store = run.options.kernel_store or str(trimmed_store()[0].folder)
+            store = run.request.kernel_store or str(trimmed_store()[0].folder)
             job = replace(job, kernel_store=store)
+        if job.triage:
+            cleanup.callback(_redact_files, Path(job.triage), run.redact)
         if not run.options.warm_start_latency:
             yield from _records(run, job, recorder)
             trimmed_store()
@@ -80,28 +83,31 @@ def _execute(
         notice("a first run fills the compile cache")
         job = replace(job, compile_cache=os.path.join(scratch, "shared"))
         cold = {record.name: record for record in _records(run, job, recorder)}
-        yield from (after_a_cold_run(each, each) for each in cold.values() if each.causes)
+        yield from (after_a_cold_run(first, first) for first in cold.values() if first.causes)
         sound = tuple(model for model in models if not cold[model.name].causes)
-        for warm in _records(run, replace(job, models=sound), recorder) if sound else ():
-            yield after_a_cold_run(cold[warm.name], warm)
+        if sound:
+            for warm in _records(run, replace(job, models=sound), recorder):
+                yield after_a_cold_run(cold[warm.name], warm)
+
+
+def _redact_files(folder: Path, redact: Callable[[str], str]) -> None:
+    """Those that the runner's triage writes itself."""
+    named = (folder / name for name in (findings.FINDINGS, findings.SCRIPT, findings.CODE))
+    for path in filter(Path.is_file, [*named, *folder.glob("trace/**/*")]):
+        text = path.read_text("utf-8", errors="replace")
+        if (clean := redact(text)) != text:
+            write_text(path, clean)
 
 
 def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -> Job:
-    options, env = run.options, run.workspace.env
+    options, env, seconds = run.options, run.workspace.env, run.request.triage_seconds
     # These go last on the worker's path, so that they can add modules but shadow no pinned one.
     own = [str(run.project.root), str(run.project.root / "src"), os.getcwd()]
     own += os.environ.get("PYTHONPATH", "").split(os.pathsep)
     cold = options.ci or options.cold_start_latency
     return Job(
         run.settings,
-        tuple(
-            replace(
-                model,
-                stops_early=bool(options.shrink_seconds),
-                profiler_trace=_trace_file(run, model) if options.export_profiler_trace else "",
-            )
-            for model in models
-        ),
+        tuple(replace(model, stops_early=bool(seconds)) for model in models),
         scratch,
         jobs=options.jobs,
         timeout=options.timeout,
@@ -110,21 +116,23 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
         import_paths=tuple(dict.fromkeys(os.path.abspath(path) for path in own if path)),
         toolchain_cache=str(toolchain_cache(env, run.environ)),
         compile_cache="" if cold else run.environ.get("TORCHINDUCTOR_CACHE_DIR", ""),
-        triage=str(run.csv.absolute().parent) if options.shrink_seconds else "",
-        triage_seconds=options.shrink_seconds,
+        triage=str(run.csv.absolute().parent) if seconds else "",
+        triage_seconds=seconds,
     )
 
 
-def _trace_file(run: Execution, model: Model) -> str:
-    folder = run.csv.absolute().with_name("profiler_traces")
-    folder.mkdir(exist_ok=True)
-    name = f"{run.options.profiler_trace_name or run.planned.name}_{model.name}"
-    return str(folder / f"{file_name(name)}.json")
+def _traced(run: Execution, model: Model, recorder: Recorder) -> Model:
+    if not run.options.export_profiler_trace:
+        return model
+    name = file_name(f"{run.options.profiler_trace_name or run.planned.name}_{model.name}")
+    path = run.csv.absolute().parent / recorder.claim(f"{TRACES}/{name}.json")
+    path.parent.mkdir(exist_ok=True)
+    return replace(model, profiler_trace=str(path))
 
 
 def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:
     waiting = {model.name for model in job.models}
-    progress = Progress(job)
+    progress = launcher.Progress(job)
     with (
         launcher.launch(run.workspace.env.python, job, run.environ) as events,
         live(progress.__str__),
@@ -157,15 +165,76 @@ def _heed_preflight(record: Record, job: Job, jobs: int, recorder: Recorder) -> 
     if record.status is not Status.INFRA_ERROR:
         notice(f"{backend} {record.status} on a tiny function ({record.cause}); the models go on")
         return
-    cause = (
-        f"{backend} cannot compile a tiny function: {record.cause.removeprefix('UnknownName: ')}"
-    )
+    cause = f"{backend} cannot compile a tiny function: {record.cause}"
     names = {model.name for model in job.models}
     recorder.update(
         models=tuple(
-            each.failing(Status.INFRA_ERROR, cause) if each.name in names else each
-            for each in recorder.results.models
+            model.failing(Status.INFRA_ERROR, cause) if model.name in names else model
+            for model in recorder.results.models
         )
     )
     log = f"; the log is {recorder.csv.parent / record.log}" if record.log else "."
-    raise UsageError(f"{cause}\nNo model was checked. `compilegate doctor` checks the tools{log}")
+    kind = UsageError if record.causes[0].exception == "UnknownName" else ToolError
+    raise kind(f"{cause}\nNo model was checked. `compilegate doctor` checks the tools{log}")
+
+
+def _runnable(planned: PlannedRun, workspace: Workspace) -> tuple[list[Model], list[Record], str]:
+    """The models that can run here, a finished record for each that cannot, and the checkout."""
+    assert planned.selection is not None
+    entries, suite, options = planned.selection.entries, planned.suite, planned.options
+    needs_checkout = any(entry.model.source == "checkout" for entry in entries)
+    checkout, why_not = _checkout(workspace, options) if needs_checkout else (None, "")
+    folders = checkout_models(checkout) if checkout else {}
+    models, absent = [], []
+    for entry in entries:
+        model = entry.model
+        if model.source == "checkout" and model.target not in folders:
+            if checkout or not entry.listed:
+                where = f"suite {suite.name}" + ("" if checkout else f" ({why_not})")
+                raise unknown(
+                    "model",
+                    model.name,
+                    [*suite.entries, *folders] if not entry.listed else folders,
+                    where,
+                )
+            absent.append(
+                Record(model.name, Status.NOT_RUN, (Cause(why_not),), origin=model.origin)
+            )
+            continue
+        try:
+            models.append(_with_extras(entry, folders, workspace))
+        except CompilegateError as error:
+            cause = Cause(f"its requirements do not install: {one_line(str(error))[:600]}")
+            absent.append(Record(model.name, Status.INFRA_ERROR, (cause,), origin=model.origin))
+    return models, absent, str(checkout or "")
+
+
+def _checkout(workspace: Workspace, options: Options) -> tuple[Path | None, str]:
+    if options.no_checkout:
+        return None, "--no-checkout leaves TorchBench's own models out"
+    try:
+        return git.checkout(workspace.needs.pins["torchbench"]), ""
+    except NetworkError as error:
+        if workspace.strict:
+            raise NetworkError(
+                f"{error}\nPass --no-checkout to choose a partial run of the other models."
+            ) from None
+        notice(f"{error}; the models that only TorchBench has are not run")
+        return None, "TorchBench's repository cannot be reached"
+
+
+def _with_extras(entry: Entry, folders: Mapping[str, Path], workspace: Workspace) -> Model:
+    """A row's requirements are locked. A model without a row brings its own, resolved afresh."""
+    model = entry.model
+    requirements = entry.requirements if entry.listed else extras.declared_in(folders[model.target])
+    if not requirements or not workspace.env.key:
+        return model
+    folder = extras.install_extras(
+        model.name,
+        requirements,
+        workspace.needs,
+        workspace.env,
+        strict=workspace.strict,
+        committed=entry.listed,
+    )
+    return replace(model, extra_packages=str(folder))

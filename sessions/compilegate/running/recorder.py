@@ -3,53 +3,63 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import fields, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from compilegate_runner.processes import logs
-from compilegate_runner.records import Record, Site, Status
+from compilegate_runner.records import Cause, Record, Site, Status
 
-from ..gate.speed import Speed
+from ..gate.checks import Speed
 from ..store.results import Results, sidecar, write_results
 from ..support.console import notice, one_line
 from ..support.files import file_name, write_text
-from ..support.secrets import redact
 from ..support.sheets import as_csv
+from .folders import earlier_results
 
-
-def discard(csv: Path) -> None:
-    """Remove what an earlier run left under this name, before anything can go wrong."""
-    for path in (csv, sidecar(csv), _breaks_file(csv)):
-        path.unlink(missing_ok=True)
-    shutil.rmtree(csv.with_name(f"{csv.stem}_logs"), ignore_errors=True)
-
-
-def _breaks_file(csv: Path) -> Path:
-    return csv.with_name(f"{csv.stem}_graph_breaks.csv")
+_Part = TypeVar("_Part", bound=Cause | Site | Record)
+# Our own words, and names that the gate reads. A model may have had a hand in any other text.
+_NOT_FREE = ("name", "status", "origin", "oracle", "kind", "probe", "role", "holder", "measure")
 
 
 class Recorder:
     def __init__(
-        self, csv: Path, results: Results, declared: Mapping[str, str], *, verbose: bool
+        self, csv: Path, results: Results, redact: Callable[[str], str], *, verbose: bool
     ) -> None:
-        self._variables = {**os.environ, **declared}
+        earlier = earlier_results(sidecar(csv))  # an earlier round of this very run
         self.csv = csv
-        self.results = results
+        self.results = replace(results, files=earlier.files if earlier else ())
+        self._redact = redact
         self._verbose = verbose
         self._started = time.monotonic()
         self._done: set[str] = set()
         self.update()
+
+    def claim(self, wanted: str) -> str:
+        """A name for a further file of this run. One that is someone else's gets a number."""
+        path, own = Path(wanted), self.results.files
+        numbered = (str(path.with_stem(f"{path.stem}-{number}")) for number in count(2))
+        name = wanted
+        while name not in own and os.path.lexists(self.csv.parent / name):
+            name = next(numbered)
+        if name not in own:
+            self.results = replace(self.results, files=(*own, name))
+        return name
+
+    def write(self, wanted: str, text: str) -> str:
+        name = self.claim(wanted)
+        write_text(self.csv.parent / name, text)
+        return name
 
     def update(self, **changes: Any) -> None:
         self.results = replace(self.results, seconds=time.monotonic() - self._started, **changes)
         write_results(self.csv, self.results)
 
     def add(self, *records: Record) -> None:
-        known = self.results.records
+        known = dict(self.results.records)
         for record in records:
             known[record.name] = replace(self.kept(record), origin=known[record.name].origin)
         self.update(models=tuple(known.values()))
@@ -57,38 +67,32 @@ class Recorder:
         self._done.update(absent)
         if absent:
             notice(f"[{len(self._done)}/{len(known)}] not run: {one_line(', '.join(absent))}")
-        for record in (each for each in records if each.name not in absent):
+        for record in (record for record in records if record.name not in absent):
             self._done.add(record.name)
             progress = f"[{len(self._done)}/{len(known)}]"
             notice(f"{progress} {one_line(record.name)}: {record.status}{self._aside(record)}")
 
     def kept(self, record: Record) -> Record:
         """A record as it is stored: no secret in its free text, and its log, if any, beside it."""
-        output = logs.tail(Path(record.log)).decode(errors="replace") if record.log else ""
-        log = f"{self.csv.stem}_logs/{file_name(record.name)}.log" if output.strip() else ""
-        if log:
-            write_text(self.csv.parent / log, self._redact(output))
-        for path in Path(record.log).with_name(logs.CODE).glob("*.py") if record.log else ():
-            folder = self.csv.parent / f"{self.csv.stem}_logs" / f"{file_name(record.name)}.code"
-            write_text(folder / path.name, self._redact(path.read_text(errors="replace")))
+        log, stem = "", f"{self.csv.stem}_logs/{file_name(record.name)}"
+        if record.log:
+            if (output := logs.tail(Path(record.log)).decode(errors="replace")).strip():
+                log = self.write(f"{stem}.log", self._redact(output))
+            for path in Path(record.log).with_name(logs.CODE).glob("*.py"):
+                code = path.read_text("utf-8", errors="replace")
+                self.write(f"{stem}.code/{path.name}", self._redact(code))
         return replace(self._redacted(record), log=log)
 
-    def _redact(self, text: str) -> str:
-        return redact(text, self._variables)
+    def _redacted(self, part: _Part) -> _Part:
+        def clean(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(clean, value))
+            if isinstance(value, Cause | Site | Record):
+                return self._redacted(value)
+            return self._redact(value) if isinstance(value, str) else value
 
-    def _redacted(self, record: Record) -> Record:
-        def clean(sites: tuple[Site, ...]) -> tuple[Site, ...]:
-            return tuple(Site(self._redact(s.reason), s.place, self._redact(s.code)) for s in sites)
-
-        return replace(
-            record,
-            causes=tuple(replace(cause, text=self._redact(cause.text)) for cause in record.causes),
-            notes=tuple(map(self._redact, record.notes)),
-            caveats=tuple(map(self._redact, record.caveats)),
-            breaks=clean(record.breaks),
-            failed_guards=clean(record.failed_guards),
-            probes=tuple(map(self._redacted, record.probes)),
-        )
+        free = (field.name for field in fields(part) if field.name not in _NOT_FREE)
+        return replace(part, **{name: clean(getattr(part, name)) for name in free})
 
     def write_breaks(self) -> None:
         rows = [
@@ -97,7 +101,9 @@ class Recorder:
             for site in record.breaks
         ]
         if rows:
-            write_text(_breaks_file(self.csv), as_csv([["model", "reason", "user_stack"], *rows]))
+            table = as_csv([["model", "reason", "user_stack"], *rows])
+            self.write(f"{self.csv.stem}_graph_breaks.csv", table)
+            self.update()
 
     def _aside(self, record: Record) -> str:
         parts = []
@@ -116,7 +122,8 @@ class Recorder:
             )
             idle = [probe.name for probe in record.probes if probe.status is Status.NOT_APPLICABLE]
             parts.append(f"probes tried {tried} variants and dropped {dropped}")
-            parts += [f"not applicable: {' '.join(idle)}"] if idle else []
+            if idle:
+                parts.append(f"not applicable: {' '.join(idle)}")
         if speed := Speed.of(record):
             parts.append(f"speedup {speed.speedup:.3f}")
             if speed.has_interval:

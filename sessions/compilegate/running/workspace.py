@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..catalog.configs import Config
-from ..catalog.pin_sets import folder_of, folders_for, wanted_versions
-from ..catalog.project import Project
+from ..catalog.project import Project, folder_of, folders_for, wanted_versions
 from ..catalog.suites import Suite
 from ..envs import candidates, environments, extras
 from ..envs.environments import Environment
@@ -88,7 +87,6 @@ def refresh_locks(
     overlay: str = "",
     *,
     upgrade: bool = False,
-    hashed: bool = False,
 ) -> dict[str, Lock]:
     """Lock the named suites, or all in use, with their configs' and models' extras."""
     in_use = {config.row.suite for config in project.configs.values()}
@@ -99,13 +97,12 @@ def refresh_locks(
         added = {row.requirements for row in rows if row.suite == suite.name}
         for requirements in sorted({(), *added}):
             needs = needs_of(project, suite, overlay, requirements)
-            how = {"strict": False, "upgrade": upgrade, "hashed": hashed}
             installer = Installer(needs.pins.build)
-            base = locks[needs.name] = lock_for(needs, installer, **how)
+            base = locks[needs.name] = lock_for(needs, installer, strict=False, upgrade=upgrade)
             for name, entry in suite.entries.items():
                 if entry.requirements:
                     extra = extras.extra_needs(name, entry.requirements, needs, base)
-                    locks[extra.name] = lock_for(extra, installer, **how)
+                    locks[extra.name] = lock_for(extra, installer, strict=False, upgrade=upgrade)
     return locks
 
 

@@ -8,18 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from compilegate_runner.records import NOT_MEASURED, Cause, Status
+from compilegate_runner.records import Trait
 
-from ..gate.outcomes import Check, Outcome, outcomes_of
-from ..gate.rows import revise
-from ..gate.rules import Expectations, break_signature, judge
-from ..gate.scope import Scope
-from ..gate.verdict import Kind
-from ..gate.worse import signature, worse
+from ..gate.checks import Check, Name, has_counts
+from ..gate.judge import Expected, Finding, Kind, Rule, judge
+from ..gate.scope import Scope, revise
+from ..gate.worse import site_signature, worse
 from ..support.cache import locked
 from ..support.console import one_line
 from ..support.errors import UsageError
-from ..support.files import MEGABYTE, digest, read_text, shown, write_together
+from ..support.files import digest, read_text, shown, write_together
+from ..support.sheets import LIMIT
 from .baselines import Baseline, Measurement, baseline_path, read_baseline, rows_for
 from .quarantine import quarantined
 from .results import Results
@@ -43,7 +42,7 @@ class Acceptance:
     def report(self) -> str:
         if not self.refused:
             return self.diff or "The baselines already match these results."
-        failures = "".join(f"\n  {one_line(each)}" for each in self.refused)
+        failures = "".join(f"\n  {one_line(failure)}" for failure in self.refused)
         remedy = "Pass --accept-failures to accept new failures"
         return f"{self.diff}\nNothing was written. {remedy}:{failures}"
 
@@ -69,13 +68,14 @@ def accept(
             chosen, top = [run for run in runs if (run.pin_set, run.suite) == key], files[-1]
             for file in files:
                 file.respell([name for run in chosen for name in run.records])
-            found = list(_news(chosen, layers, files))
-            news = [each for each in found if each.is_among(only)]
-            if not news:
+            found = list(_updates(chosen, layers, files))
+            updates = [update for update in found if update.is_among(only)]
+            if not updates:
                 continue
-            refused += [str(each) for each in news if each.is_new_failure and not allow_failures]
-            before = read_text(top.path, 32 * MEGABYTE) if top.path.exists() else ""
-            _merge(news, found, files[:-1], top)
+            if not allow_failures:
+                refused += [str(update) for update in updates if update.is_new_failure]
+            before = read_text(top.path, LIMIT) if top.path.exists() else ""
+            _merge(updates, found, files[:-1], top)
             texts.update(top.texts())
             old, new, name = before.splitlines(), top.table().splitlines(), shown(top.path)
             diff += difflib.unified_diff(old, new, name, name, n=0, lineterm="")
@@ -86,88 +86,88 @@ def accept(
     return Acceptance("\n".join(diff), tuple(refused))
 
 
-class _News(NamedTuple):
+class _Update(NamedTuple):
     """What one run found in one check, and what today's rows make of that."""
 
     run: Results
+    name: Name
     check: Check
-    outcome: Outcome
-    kind: Kind
-    has_row: bool
+    finding: Finding
 
     def is_among(self, only: str) -> bool:
-        missing = self.kind is Kind.PASSED and not self.has_row
-        return {"": True, "improvements": self.kind is Kind.STALE, "missing": missing}[only]
-
-    @property
-    def row(self) -> Outcome:
-        if self.outcome.status is Status.PASS:
-            return Outcome(*self.outcome[:5])
-        causes = self.outcome.causes
-        if causes and causes[0].kind == "sentence":
-            causes = (Cause(signature(causes[0].text), "sentence"),)
-        return Outcome(self.outcome.status, causes=causes)
+        if only == "improvements":
+            return self.finding.kind is Kind.STALE
+        return self.finding.ungated or not only
 
     @property
     def is_new_failure(self) -> bool:
-        return self.outcome.status is not Status.PASS and self.kind is Kind.FAILED
+        """A row that says less than the result does may have been for a smaller fault."""
+        reasons = self.finding.reasons
+        return any(
+            reason.rule is Rule.STATUS and reason.kind is not Kind.KNOWN for reason in reasons
+        )
 
     def __str__(self) -> str:
-        cause = "".join(map(str, self.outcome.causes[:1]))
-        return f"{self.check[0]} is {self.outcome.status} in {self.run.scope}: {cause}"
+        cause = "".join(map(str, self.check.causes[:1]))
+        return f"{self.name[0]} is {self.check.status} in {self.run.scope}: {cause}"
 
 
-def _news(
+def _updates(
     runs: Sequence[Results], layers: Sequence[Path], files: Sequence[Baseline]
-) -> Iterator[_News]:
-    seen: dict[tuple[Check, Scope], Outcome] = {}
+) -> Iterator[_Update]:
+    seen: dict[tuple[Name, Scope], Check] = {}
     for run in runs:
-        expected = Expectations(rows_for(files, run.scope))
+        expected = Expected(rows_for(files, run.scope))
         excused = quarantined(layers, [run])  # a quarantine ends; a failure in a row would not
-        for check, found in outcomes_of(run.models).items():
-            outcome = found.for_a_row()
-            kind = judge(check, outcome, expected).kind
-            news = _News(run, check, outcome, kind, check in expected.rows)
-            needs_no_row = check[1] and news.kind is Kind.PASSED  # a probe must pass anyway
-            if check[0] in excused or outcome.status in NOT_MEASURED or needs_no_row:
+        for name, check in run.checks.items():
+            finding = judge(name, check, expected)
+            needs_no_row = (
+                not has_counts(name) and finding.kind is Kind.PASSED
+            )  # it must pass anyway
+            if name[0] in excused or check.status.has(Trait.UNMEASURED) or needs_no_row:
                 continue
-            other = seen.setdefault((check, run.scope), news.row)
-            if other[:5] != news.row[:5] or worse(other, news.row) or worse(news.row, other):
+            row = check.as_row()
+            other = seen.setdefault((name, run.scope), row)
+            if other.counts != row.counts or worse(other, row) or worse(row, other):
                 raise UsageError(
-                    f"the results disagree about {check[0]} in {run.scope}. "
+                    f"the results disagree about {name[0]} in {run.scope}. "
                     "Accept one run, or quarantine the model."
                 )
-            yield news
+            yield _Update(run, name, check, finding)
 
 
 def _merge(
-    news: Sequence[_News], found: Sequence[_News], below: Sequence[Baseline], top: Baseline
+    updates: Sequence[_Update], found: Sequence[_Update], below: Sequence[Baseline], top: Baseline
 ) -> None:
     """No row may widen over a scope in which something else was ``found`` and left out."""
-    seen: dict[Check, list[Scope]] = {}
-    for each in found:
-        seen.setdefault(each.check, []).append(each.run.scope)
-    rows: dict[Check, dict[Scope, Outcome]] = {}
-    for each in news:
-        model = each.check[0]
-        rows.setdefault(each.check, {})[each.run.scope] = each.row
-        if known := {*top.breaks.get(model, ()), *map(break_signature, each.outcome.breaks)}:
-            top.breaks[model] = sorted(known)
-        _note_versions(top, each.run, model)
-    for check, outcomes in rows.items():
-        inherited = [layer.rules.get(check, []) for layer in below]
-        measured = [*top.measured_scopes(check[0]), *seen[check]]
-        top.rules[check] = revise(top.rules.get(check, []), outcomes, measured, inherited)
+    seen: dict[Name, list[Scope]] = {}
+    for update in found:
+        seen.setdefault(update.name, []).append(update.run.scope)
+    rows: dict[Name, dict[Scope, Check]] = {}
+    models: dict[int, tuple[Results, set[str]]] = {}
+    for run, name, check, _ in updates:
+        rows.setdefault(name, {})[run.scope] = check.as_row()
+        models.setdefault(id(run), (run, set()))[1].add(name[0])
+        if known := {*top.breaks.get(name[0], ()), *map(site_signature, check.breaks)}:
+            top.breaks[name[0]] = sorted(known)
+    for run, measured in models.values():
+        _note_versions(top, run, measured)
+    scopes = top.measured_scopes()
+    for name, checks in rows.items():
+        inherited = [layer.rows.get(name, []) for layer in below]
+        top.rows[name] = revise(
+            top.rows.get(name, []), checks, scopes[name[0]] + seen[name], inherited
+        )
 
 
-def _note_versions(top: Baseline, run: Results, model: str) -> None:
+def _note_versions(top: Baseline, run: Results, models: set[str]) -> None:
     versions = {name: run.versions[name] for name in _RECORDED_PACKAGES if name in run.versions}
     hardware = run.hardware.get("device_name") or run.hardware.get("cpu", "")
-    here = [each for each in top.measured if each.scope == run.scope]
-    for each in here:
-        each.models = [name for name in each.models if name != model]
+    here = [measurement for measurement in top.measured if measurement.scope == run.scope]
+    for measurement in here:
+        measurement.models = [model for model in measurement.models if model not in models]
     same = next((m for m in here if (m.versions, m.hardware) == (versions, hardware)), None)
     if same is None:
         top.measured.append(same := Measurement(run.scope, versions, hardware, []))
-    same.models = sorted([*same.models, model])
-    top.measured = [each for each in top.measured if each.models]
+    same.models = sorted([*same.models, *models])
+    top.measured = [measurement for measurement in top.measured if measurement.models]

@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 
 import msgspec
 
-from compilegate_runner.records import COUNTERS, Cause
+from compilegate_runner.records import Cause
 
-from ..gate.outcomes import METRICS, Check, Outcome
-from ..gate.rows import Rule, winner
-from ..gate.scope import AXES, Scope
-from ..gate.worse import signature
-from ..support.errors import UsageError, require_version
+from ..gate.checks import COUNTS, UPSTREAM_BREAKS, Check, Name
+from ..gate.scope import ANY, AXES, Row, Scope, winner
+from ..gate.worse import SENTENCE, signature
+from ..options.derived import SCOPE_WORDS
+from ..options.table import BACKENDS, DTYPES, MODES
+from ..support.errors import UsageError, require_version, unknown
 from ..support.files import any_case, as_json, file_name, read_json, shown
-from ..support.sheets import Sheet, as_csv, check_title, title
-from ..upstream.csv_files import OUTCOME_COLUMNS, parse_outcome, respelt
-from .scopes import read_scope
+from ..support.sheets import Sheet, as_csv, as_read, check_title, title
+from ..upstream.csv_files import RESULT_COLUMNS, parse_check, respelt
 
-VERSION = 1
-_COLUMNS = ("name", *AXES, "accuracy", *METRICS, "cause")
+VERSION = 2
+_COUNTERS = MappingProxyType({count.column: name for name, count in COUNTS.items()})
+_COLUMNS = ("name", *AXES, "accuracy", *_COUNTERS, "cause")
+# These are there only while some row has a use for them.
+_PROBE, _OLD_BREAKS = "probe", "upstream_graph_breaks"
+_SYNONYMS = MappingProxyType(
+    {
+        **{"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"},
+        **{"train": "training", "eval": "inference", "gpu": "cuda", "dynamo_eager": "eager"},
+        **{"default": "plain", "none": "plain"},
+    }
+)
+_NO_NAME = re.compile(r"all|any|every|each|both|plain|[\W_]*|.*[*?|+,;/].*")
 
 
 @dataclass
@@ -56,53 +70,69 @@ class Baseline:
     """One layer's file for one suite, and beside it the record of what was really measured."""
 
     path: Path
-    rules: dict[Check, list[Rule]] = field(default_factory=dict)
+    rows: dict[Name, list[Row]] = field(default_factory=dict)
     measured: list[Measurement] = field(default_factory=list)
     breaks: dict[str, list[str]] = field(default_factory=dict)
     # What people added to the file, and an accept must not lose.
     comments: list[str] = field(default_factory=list)
     other_columns: list[str] = field(default_factory=list)
-    other_cells: dict[Check, dict[Scope, list[str | None]]] = field(default_factory=dict)
+    other_cells: dict[Name, dict[Scope, list[str | None]]] = field(default_factory=dict)
 
     @property
     def record_path(self) -> Path:
         return any_case(self.path.with_suffix(".measured.json"))
 
-    def measured_scopes(self, model: str) -> list[Scope]:
-        return [each.scope for each in self.measured if model in each.models]
+    def measured_scopes(self) -> dict[str, list[Scope]]:
+        scopes: dict[str, list[Scope]] = {}
+        for measurement in self.measured:
+            for model in measurement.models:
+                scopes.setdefault(model, []).append(measurement.scope)
+        return scopes
 
     def respell(self, names: Sequence[str]) -> None:
-        self.rules, self.other_cells = respelt(self.rules, names), respelt(self.other_cells, names)
+        self.rows, self.other_cells = respelt(self.rows, names), respelt(self.other_cells, names)
 
     def table(self) -> str:
-        probed = any(probe for _, probe in self.rules)
-        rows: list[list[object]] = [[*_COLUMNS, *["probe"] * probed, *self.other_columns]]
-        for (name, probe), scope, outcome in self._rows():
-            own = self.other_cells.get((name, probe), {})
-            related = (cells for was, cells in own.items() if scope.covers(was))
-            others = own.get(scope) or next(related, [None] * len(self.other_columns))
-            expected = [outcome.status, *outcome[1:5], _cause_cell(outcome.causes)]
-            rows.append([name, *scope, *expected, *[probe] * probed, *others])
+        rows = [self._cells(*row) for row in self._sorted_rows()]
+        optional = [name for name in (_PROBE, _OLD_BREAKS) if any(row[name] for row in rows)]
+        header = [*_COLUMNS, *optional, *self.other_columns]
         comments = "".join(f"{comment}\n" for comment in self.comments)
-        return title("baseline", VERSION) + comments + as_csv(rows)
+        lines = ([row.get(column) for column in header] for row in rows)
+        return title("baseline", VERSION) + comments + as_csv([header, *lines])
+
+    def _cells(self, name: Name, scope: Scope, check: Check) -> dict[str, object]:
+        own = self.other_cells.get(name, {})
+        related = (cells for was, cells in own.items() if scope.covers(was))
+        return {
+            **dict(zip(self.other_columns, own.get(scope) or next(related, []), strict=False)),
+            **dict(zip(("name", _PROBE, *AXES), (*name, *scope), strict=True)),
+            **{column: check.counts.get(counter) for column, counter in _COUNTERS.items()},
+            "accuracy": check.status,
+            "cause": _cause_cell(check.causes),
+            _OLD_BREAKS: check.counts.get(UPSTREAM_BREAKS),
+        }
 
     def texts(self) -> dict[Path, str]:
         failures = tuple(
-            _Failure(*check, scope, outcome.causes)
-            for check, scope, outcome in self._rows()
-            if outcome.causes and outcome.causes[0].kind != "sentence"
+            _Failure(*name, scope, check.causes)
+            for name, scope, check in self._sorted_rows()
+            if check.causes and not _is_a_cell(check.causes[0])
         )
         record = {"version": VERSION, **asdict(_Sidecar(self.measured, self.breaks, failures))}
         return {self.path: self.table(), self.record_path: as_json(record)}
 
-    def _rows(self) -> Iterator[tuple[Check, Scope, Outcome]]:
-        return ((check, *rule) for check in sorted(self.rules) for rule in self.rules[check])
+    def _sorted_rows(self) -> Iterator[tuple[Name, Scope, Check]]:
+        return ((name, *row) for name in sorted(self.rows) for row in self.rows[name])
+
+
+def _is_a_cell(cause: Cause) -> bool:
+    return cause.kind == SENTENCE and cause.error is None
 
 
 def _cause_cell(causes: Sequence[Cause]) -> str:
     if not causes:
         return ""
-    return causes[0].text if causes[0].kind == "sentence" else signature(causes[0].text)
+    return as_read(causes[0].text if _is_a_cell(causes[0]) else signature(causes[0].text))
 
 
 def baseline_path(layer: Path, pin_set: str, suite: str) -> Path:
@@ -125,34 +155,76 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def _read_rows(sheet: Sheet, baseline: Baseline, failures: Iterable[_Failure]) -> None:
-    check_title(sheet, "baseline", VERSION)
-    sheet.refuse_misspelt(_COLUMNS, (*COUNTERS, "model"))
+    counters = {**_COUNTERS, _OLD_BREAKS: UPSTREAM_BREAKS}
+    if check_title(sheet, "baseline", VERSION) == 1 and _OLD_BREAKS not in sheet.columns:
+        counters["graph_breaks"] = UPSTREAM_BREAKS
+    ours = (*_COLUMNS, _PROBE, _OLD_BREAKS)
+    sheet.refuse_misnamed(ours, _COLUMNS[:-1], RESULT_COLUMNS)
     baseline.comments = [line for line in sheet.comments() if not line.startswith("# compilegate")]
-    baseline.other_columns = sheet.other_columns((*_COLUMNS, "probe"))
-    recorded = {(each.name, each.probe, each.scope): each.causes for each in failures}
-    columns = ("name", "probe", *AXES, *OUTCOME_COLUMNS, *baseline.other_columns)
-    for line, (name, probe, *cells) in sheet.rows(columns):
-        if not name:
+    baseline.other_columns = sheet.other_columns(ours)
+    recorded = {(as_read(f.name).casefold(), f.probe, f.scope): f.causes for f in failures}
+    groups = (AXES, ("accuracy", "cause", *counters), baseline.other_columns)
+    columns, seen = ["name", _PROBE, *(column for group in groups for column in group)], set()
+    for line, (model, probe, *cells) in sheet.rows(columns):
+        if not model:
             raise sheet.error(line, "the row has no model name")
-        check, scope = (
-            (name, (probe or "").lower()),
-            read_scope(cells[:5], f"{sheet.name}, line {line}"),
-        )
-        rules = baseline.rules.setdefault(check, [])
-        if any(rule.scope == scope for rule in rules):
-            raise sheet.error(line, f"duplicate row for {name} in {scope}. Keep one")
-        outcome, causes = parse_outcome(sheet, line, cells[5:12]), recorded.get((*check, scope), ())
-        if causes and _cause_cell(causes) == _cause_cell(outcome.causes):
-            outcome = outcome._replace(causes=causes)
-        rules.append(Rule(scope, outcome))
-        baseline.other_cells.setdefault(check, {})[scope] = cells[12:]
+        rest = iter(cells)
+        axes, expected, others = ([next(rest) for _ in group] for group in groups)
+        name, scope = (model, (probe or "").lower()), read_scope(axes, f"{sheet.name}, line {line}")
+        if (name, scope) in seen:
+            raise sheet.error(line, f"duplicate row for {model} in {scope}. Keep one")
+        seen.add((name, scope))
+        check = parse_check(sheet, line, expected, counters).as_row()
+        causes = recorded.get((model.casefold(), name[1], scope), ())
+        if causes and _cause_cell(causes) == _cause_cell(check.causes):
+            check = replace(check, causes=causes)
+        baseline.rows.setdefault(name, []).append(Row(scope, check))
+        if others:
+            baseline.other_cells.setdefault(name, {})[scope] = others
 
 
-def rows_for(layers: Sequence[Baseline], scope: Scope) -> dict[Check, Outcome]:
-    """Any row of a later layer that reaches the scope beats every row of an earlier one."""
+def rows_for(layers: Sequence[Baseline], scope: Scope) -> dict[Name, Check]:
+    """Any row of a later layer that covers the scope beats every row of an earlier one."""
     return {
-        check: rule.outcome
+        name: row.check
         for layer in layers
-        for check, rules in layer.rules.items()
-        if (rule := winner(rules, scope))
+        for name, rows in layer.rows.items()
+        if (row := winner(rows, scope))
     }
+
+
+def read_scope(cells: Iterable[str | None], where: str) -> Scope:
+    """As people write one, in a baseline or in quarantine."""
+    try:
+        return _scope(*((cell or ANY).strip().lower() for cell in cells))
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
+
+
+@functools.cache
+def _scope(*written: str) -> Scope:
+    device, backend, mode, dtype = map(_meant, written[:4])
+    parts = (word.strip().partition("=") for word in re.split("[+,]", written[4]))
+    words = {_meant(name) + equals: value.strip() for name, equals, value in parts}
+    for axis, given, known in (
+        ("mode", {mode}, MODES),
+        ("dtype", {dtype}, DTYPES),
+        ("options", set(words), ("plain", *SCOPE_WORDS)),
+    ):
+        for word in sorted(given - {ANY, *known}):
+            raise unknown(axis, word, known)
+    # Any other backend or device is a vendor's name, which may well hold a hyphen.
+    for axis, word in (("device", device), ("backend", backend)):
+        if word != ANY and (_NO_NAME.fullmatch(word) or (axis == "device" and ":" in word)):
+            raise UsageError(f"no run has the {axis} {word!r}. Name one, or write * for any.")
+    only_inference = "freezing" in words or backend in ("aot_inductor", "export")
+    if (mode, True) in (("training", only_inference), ("inference", "compiled_autograd" in words)):
+        raise UsageError(f"no run in {mode} has this backend and these options. Correct the mode.")
+    options = "+".join(word + words[word] for word in SCOPE_WORDS if word in words) or "plain"
+    backend = backend if backend in BACKENDS else written[1]
+    return Scope(device, backend, mode, dtype, ANY if ANY in words else options)
+
+
+def _meant(word: str) -> str:
+    word = re.sub(r"[-\s]+", "_", word.strip()).removeprefix("torch.")
+    return _SYNONYMS.get(word, word)

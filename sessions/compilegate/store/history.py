@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import os
+import json
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from compilegate_runner.records import NOT_MEASURED, Record, Status
+from compilegate_runner.records import Status, Trait
 
-from ..gate.outcomes import Outcome
-from ..gate.worse import cold_seconds
+from ..gate.checks import Check
 from ..support.console import notice
 from ..support.errors import UsageError, require_version
-from ..support.files import MEGABYTE, digest, read_text, shown, write_text
+from ..support.files import MEGABYTE, digest, read_json, shown, write_text
 from ..support.secrets import redact
+from .migration import entry_from_version_1
 from .results import Results
 
-VERSION = 1
+VERSION = 2
 USUAL_STORE = Path(".compilegate", "history")  # from a project's root
 _LIMIT = 16 * MEGABYTE
 
 
-class Commit(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Commit:
     id: str
     time: int
     subject: str
@@ -34,35 +36,37 @@ class Commit(msgspec.Struct, frozen=True):
         return self.id[:10]
 
 
-class Point(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """One model in one run. ``speedup`` has its interval, and ``memory`` is in bytes."""
+@dataclass(frozen=True)
+class Case:
+    """One model in one run of a config or a suite. The other fields say how to run it again."""
 
-    status: str
-    graph_breaks: int | None = None
-    recompiles: int | None = None
-    cost: int | None = None
-    seconds: float | None = None
-    speedup: tuple[float, float, float] | None = None
-    memory: int | None = None
+    config: str
+    run: str
+    model: str
+    session: str = field(default="", compare=False)
+    run_name: str = field(default="", compare=False)
+    selector: str = field(default="", compare=False)
 
-    @classmethod
-    def of(cls, record: Record) -> Point:
-        outcome = Outcome.of(record)
-        if record.status is not Status.PASS:
-            return cls(record.status.value)
-        speed = None if record.reused else outcome.speed
-        return cls(
-            record.status.value,
-            outcome.graph_breaks,
-            outcome.recompiles,
-            outcome.cost and outcome.cost[1],
-            cold_seconds(record),
-            (speed.speedup, speed.low, speed.high) if speed and speed.has_interval else None,
-            speed.compiled_bytes if speed else None,
-        )
+    def __str__(self) -> str:
+        return f"{self.model} in {self.session}, {self.run}"
 
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+def cases_of(run: Results) -> Iterator[Case]:
+    place = run.place
+    name = f"{run.name} with {place.pins}" if place.pin_sets else run.name
+    config, session = place.config or run.suite, place.session or run.suite
+    for model in run.records:
+        yield Case(config, name, model, session, run.name, run.selectors.get(model, model))
+
+
+def status_of(checks: Mapping[str, Check]) -> Status:
+    """That of a model's first check that fails."""
+    failures = (check.status for check in checks.values() if check.status is not Status.PASS)
+    return next(failures, Status.PASS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
     """One shard of one run at one commit; or, with a ``gap``, why nothing could be run there.
 
     ``selection`` is a digest of what `history` was asked to run, and ``runs`` how many entries
@@ -70,41 +74,40 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     models met a failure of the machine's.
     """
 
-    version: int
+    version: int = VERSION
     commit: Commit
     started: str = ""
     key: str = ""
     label: str = ""
     machine: str = ""
-    pins: dict[str, str] = {}
-    models: dict[str, Point] = {}
+    pins: Mapping[str, str] = field(default_factory=dict)
+    models: Mapping[str, Mapping[str, Check]] = field(default_factory=dict)
+    cases: tuple[Case, ...] = ()
     unchecked: tuple[str, ...] = ()
     selection: str = ""
     runs: int = 1
     gap: str = ""
 
 
-def entry_of(results: Results, commit: Commit, label: str) -> Entry:
-    hardware, versions = results.hardware, results.versions
-    metrics = {record.measurements.get("metric") for record in results.models} - {None}
+def entry_of(results: Results, commit: Commit) -> Entry:
+    hardware, models = results.hardware, dict(results.checks_by_model)
+    metrics = {check.cost[0] for check in results.checks.values() if check.cost}
     parts = [hardware.get(name) for name in ("device_name", "cpu", "cores", "compiler")]
-    python = versions.get("python", "").rpartition(".")[0]
-    meant = [record for record in results.models if record.status is not Status.NOT_RUN]
+    python = results.versions.get("python", "").rpartition(".")[0]
+    unmeasured = [record for record in results.models if record.status.has(Trait.UNMEASURED)]
+    for record in unmeasured:
+        del models[record.name]
     return Entry(
-        version=VERSION,
         commit=commit,
         started=results.started,
         key=series_key(results),
-        label=label,
+        label=results.label,
         machine=digest(parts, python, "compile_time_instruction_count" in metrics),
-        pins=pins_of(results),
-        models={r.name: Point.of(r) for r in meant if r.status not in NOT_MEASURED},
-        unchecked=tuple(r.name for r in meant if r.status in NOT_MEASURED),
+        pins=results.pin_labels,
+        models=models,
+        cases=tuple(cases_of(results)),
+        unchecked=tuple(r.name for r in unmeasured if r.status is not Status.NOT_RUN),
     )
-
-
-def pins_of(results: Results) -> dict[str, str]:
-    return dict(results.pin_labels or {"torch": results.versions.get("torch", "")})
 
 
 def series_key(results: Results) -> str:
@@ -116,29 +119,33 @@ def series_key(results: Results) -> str:
 
 
 def gap_at(commit: Commit, selection: str, reason: str) -> Entry:
-    return Entry(version=VERSION, commit=commit, selection=selection, gap=redact(reason))
+    return Entry(commit=commit, selection=selection, gap=redact(reason))
 
 
 def add(store: Path, entry: Entry, run_id: str = "") -> bool:
     """False if the store has that run already."""
     path = store / entry.commit.id[:2] / entry.commit.id / f"{digest(run_id or uuid.uuid4())}.json"
     if not (known := path.exists()):
-        write_text(path, msgspec.json.encode(entry).decode() + "\n")
+        write_text(path, json.dumps(asdict(entry), separators=(",", ":")) + "\n")
     return not known
 
 
 def entries(store: Path, commits: Iterable[str] | None = None) -> Iterator[Entry]:
     """Those of the given commits, or all. A damaged file is named, and passed over."""
     folders = store.glob("??/*/") if commits is None else (store / c[:2] / c for c in commits)
-    decoder = msgspec.json.Decoder(Entry)
-    for folder in (each for each in folders if each.is_dir()):
-        for path in sorted(folder / name for name in os.listdir(folder) if name.endswith(".json")):
-            try:
-                entry = decoder.decode(read_text(path, _LIMIT))
-                require_version(entry.version, VERSION, "it")
-                if entry.commit.id != folder.name:
-                    raise UsageError("it is in another commit's folder")
-            except (UsageError, msgspec.DecodeError) as error:
-                notice(f"skipping {shown(path)}, which cannot be read: {error}")
-            else:
-                yield entry
+    for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
+        try:
+            yield _read(path)
+        except (UsageError, KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
+            notice(f"skipping {shown(path)}, which cannot be read: {error}")
+
+
+def _read(path: Path) -> Entry:
+    document = read_json(path, _LIMIT)
+    require_version(document["version"], VERSION, "it")
+    if document["version"] == 1:
+        entry_from_version_1(document)
+    entry = msgspec.convert(document, Entry)
+    if entry.commit.id != path.parent.name:
+        raise UsageError("it is in another commit's folder")
+    return entry

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
@@ -12,8 +12,8 @@ from ..support.console import notice
 from ..support.errors import UsageError
 from ..support.files import any_case, shown
 from ..support.tables import described, read_row, read_toml
+from .baselines import read_scope
 from .results import Results
-from .scopes import read_scope
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ def read_quarantine(layers: Iterable[Path]) -> Iterator[tuple[str, Excuse, Scope
             yield where, excuse, read_scope((getattr(excuse, axis) for axis in AXES), where)
 
 
-def quarantined(layers: Iterable[Path], runs: Iterable[Results]) -> dict[str, str]:
+def quarantined(layers: Sequence[Path], runs: Iterable[Results]) -> dict[str, str]:
     """The reason for each model of these runs that is excused today."""
-    planned = [(name, run) for run in runs for name in run.records]
     excused = {}
-    for _, excuse, scope in read_quarantine(layers):
-        for name, run in planned:
-            same = (excuse.model.lower(), excuse.suite.lower()) == (name.lower(), run.suite.lower())
-            if not (same and scope.reaches(run.scope)):
+    for run in runs:
+        planned = {name.lower(): name for name in run.records}
+        for _, excuse, scope in read_quarantine(layers):
+            name = planned.get(excuse.model.lower())
+            if not (name and excuse.suite.lower() == run.suite.lower() and scope.covers(run.scope)):
                 continue
             if datetime.date.today() > excuse.expires:
                 notice(f"the quarantine of {name} expired on {excuse.expires}; renew or drop it")

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from compilegate_runner.protocol import SEED
-from compilegate_runner.records import Record
-from compilegate_runner.triage.findings import LOCATABLE
+from compilegate_runner.protocol import SCRIPT, SEED
+from compilegate_runner.records import Record, Trait
 
+from ..gate.checks import Check, Name, checks_of
+from ..gate.judge import Finding
 from ..gate.scope import Scope
-from ..gate.verdict import Finding, Kind, Verdict
+from ..gate.worse import Target
+from ..options.derived import as_values, from_values, spell
+from ..options.table import Options
 from ..support.errors import UsageError, require_version
 from ..support.files import MEGABYTE, as_json, read_json, shown, write_together
 from ..support.sheets import as_csv
 from ..upstream.csv_files import result_rows
-from .migration import fill_in
+from .migration import results_from_version_1
 from .targets import Key
 
-FORMAT, VERSION = "compilegate-results", 1
-_LIMIT = 256 * MEGABYTE
+FORMAT, VERSION = "compilegate-results", 2
+_LIMIT = 64 * MEGABYTE
 _MARKS = (FORMAT.encode(), b'"whole_suite"')  # two, so that one damaged byte cannot disown a file
 
 
@@ -37,7 +41,7 @@ class Place:
     shards: int = 1
     runs: tuple[str, ...] = ()
     pins: str = ""
-    replay: tuple[str, ...] = ()
+    listed_as: str = ""  # the session that replays it, unless its config is no row of a table
     adapted: str = ""
     narrowed: bool = False
     variant: str = ""
@@ -48,6 +52,13 @@ class Place:
     @property
     def session(self) -> str:
         return f"{self.config}-{self.shard}" if self.config else ""
+
+    @property
+    def departure(self) -> str:
+        """How the run departed from its config, if it did."""
+        overrides = f"overridden by {', '.join(self.overrides)}" if self.overrides else ""
+        narrowed = "only selected models ran" if self.narrowed else ""
+        return "; ".join(filter(None, [self.adapted, narrowed, overrides]))
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,8 @@ class Results:
     scope: Scope
     models: tuple[Record, ...]
     place: Place = field(default_factory=Place)
+    options: Options = field(default_factory=Options)  # those that a replay needs
+    files: tuple[str, ...] = ()  # all else that the run wrote, from the folder of its CSV
     run_id: str = ""
     started: str = ""
     root: str = ""
@@ -84,7 +97,7 @@ class Results:
     hardware: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     strict: bool = False
-    targets: tuple[Finding, ...] = ()
+    targets: Mapping[str, Mapping[str, Target | None]] = field(default_factory=dict)
     gated_values: tuple[tuple[Key, float], ...] = ()
     unmatched: tuple[str, ...] = ()
     findings: tuple[Finding, ...] | None = None
@@ -95,55 +108,70 @@ class Results:
         owner = self.place.config or f"bench/{self.suite}/{self.task}/{self.scope}"
         return "/".join(filter(None, [owner, self.name, self.place.pins]))
 
-    @property
-    def records(self) -> dict[str, Record]:
+    @cached_property
+    def records(self) -> Mapping[str, Record]:
         return {record.name: record for record in self.models}
 
-    def verdict(self) -> Verdict:
-        """As the run itself judged. One that never got that far is red."""
-        if self.findings is not None:
-            return Verdict(self.findings, self.strict, self.unmatched)
-        details = ("the run ended before it was gated",)
-        return Verdict(
-            tuple(Finding(n, Kind.FAILED, "FAIL", "unfinished", details) for n in self.records)
-        )
+    @cached_property
+    def checks(self) -> Mapping[Name, Check]:
+        return checks_of(self.models)
+
+    @cached_property
+    def checks_by_model(self) -> Mapping[str, Mapping[str, Check]]:
+        """And then by probe."""
+        models: dict[str, dict[str, Check]] = {}
+        for (model, probe), check in self.checks.items():
+            models.setdefault(model, {})[probe] = check
+        return models
+
+    @property
+    def label(self) -> str:
+        """What people call the run."""
+        place, scope = self.place, self.scope
+        name = scope.mode if self.name.startswith(f"{scope.mode}_") and place.config else self.name
+        if place.variant:
+            name = f"{place.variant} {scope.mode} {self.task}"
+        config = place.config or f"{scope.backend} on {scope.device}"
+        pins = place.pins and f"{place.pins} (torch {self.versions.get('torch', 'unknown')})"
+        return " ".join(filter(None, [config, name, pins]))
+
+    @property
+    def runnable(self) -> str:
+        """The session, config or suite that runs it again."""
+        return self.place.listed_as or self.place.config or self.suite
+
+    def options_for(self, model: str, probe: str = "") -> Options:
+        probes = Options(probes=("none" if probe == SCRIPT else probe,)) if probe else Options()
+        return self.options | probes | Options(only=(self.selectors.get(model, model),))
 
     def replay(self, model: str, probe: str = "") -> str:
-        return shlex.join(self._replay(model, probe))
-
-    def _replay(self, model: str, probe: str) -> list[str]:
-        selector = self.selectors.get(model, model)
-        only = [f"--only={selector}"] if selector.startswith("-") else ["--only", selector]
-        words = list(self.place.replay)
-        while probe and "--probes" in words:
-            del words[(at := words.index("--probes")) : at + 2]
-        return [*words, *["--probes", probe] * bool(probe), *only] if words else []
+        if self.place.listed_as:
+            start = ["nox", "-s", self.runnable, "--"]
+        elif self.place.config:
+            start = ["env", f"TEST_CONFIG={self.runnable}", "nox", "-s", "ci", "--"]
+        else:
+            start = ["compilegate", "bench", self.runnable]
+        return shlex.join([*start, *spell(self.options_for(model, probe))])
 
     def triage(self, model: str, probe: str = "") -> str:
         """The command that locates and shrinks a failure of the model, if one could."""
-        words = self.triage_words(model, probe)
-        return shlex.join(["compilegate", "triage", *words]) if words else ""
-
-    def triage_words(self, model: str, probe: str = "") -> list[str]:
-        record = next((each for each in self.models if each.name == model), None)
-        checks = (record, *record.probes) if record and self.task == "accuracy" else ()
-        if not any(each.name == (probe or model) and each.status in LOCATABLE for each in checks):
-            return []
-        words = self._replay(model, probe)
-        if words[:1] == ["env"]:  # a config that is no row of the table, and so has no session
-            return [self.place.config, *words[words.index("--") + 1 :]]
-        return [word for word in words[2:] if word != "--"]
+        check = self.checks.get((model, probe))
+        if not (check and check.status.has(Trait.LOCATABLE) and self.task == "accuracy"):
+            return ""
+        flags = spell(self.options_for(model, probe))
+        return shlex.join(["compilegate", "triage", self.runnable, *flags])
 
 
 def sidecar(csv: Path) -> Path:
     return csv.with_suffix(".json")
 
 
-def write_results(csv: Path, results: Results) -> None:
+def write_results(csv: Path, results: Results, verdict: str = "red") -> None:
+    """A run that has not been gated yet is red."""
     document = {"format": FORMAT, "version": VERSION, "key": results.key, **asdict(results)}
-    for entry, record in zip(document["models"], results.models, strict=True):
-        entry["cause"] = record.cause
-    document["verdict"] = results.verdict().word
+    document.update(options=as_values(results.options), verdict=verdict)
+    for entry, found in zip(document["findings"] or (), results.findings or (), strict=True):
+        entry.update(kind=found.kind, word=found.word, details=found.details)
     rows = result_rows(results.models, results.task, results.scope.device, results.tag)
     write_together({csv: as_csv(rows), sidecar(csv): as_json(document)})
 
@@ -159,32 +187,41 @@ def read_results(path: Path) -> Results | None:
         return None
     try:
         require_version(document["version"], VERSION, shown(path))
-        results = msgspec.convert(fill_in(document, path), Results)
-        _require_consistent(results)
+        if document["version"] == 1:
+            results_from_version_1(document, path)
+        options = from_values(document.pop("options"))
+        results = replace(msgspec.convert(document, Results), options=options)
+        _require_consistent(results, [entry["kind"] for entry in document["findings"] or ()])
     except (KeyError, TypeError, ValueError, AttributeError, msgspec.ValidationError) as error:
         raise UsageError(f"{shown(path)} is damaged ({error}). Run the benchmark again.") from None
     return results
 
 
-def _may_be_ours(path: Path) -> bool:
-    """Beside a CSV, a file that is cut short or too large is an error, and not passed over."""
-    size = path.stat().st_size
-    if not 64 <= size <= _LIMIT and path.with_suffix(".csv").exists():
-        return True
+def is_ours(path: Path) -> bool:
+    """Whole or damaged."""
     with path.open("rb") as file:
-        data = file.read(_LIMIT if size <= _LIMIT else 1000).replace(b"\0", b"")
+        data = file.read(_LIMIT if path.stat().st_size <= _LIMIT else 1000)
     return any(mark in data for mark in _MARKS)
 
 
-def _require_consistent(results: Results) -> None:
+def _may_be_ours(path: Path) -> bool:
+    """Beside a CSV, a file that is cut short or too large is an error, and not passed over."""
+    doubtful = not 64 <= path.stat().st_size <= _LIMIT and path.with_suffix(".csv").exists()
+    return doubtful or is_ours(path)
+
+
+def _require_consistent(results: Results, kinds: list[str]) -> None:
     if not results.models:
         raise ValueError("it lists no model")
-    if results.findings is not None:
-        judged = {(each.name, each.probe): each.status for each in results.findings}
-        for record in results.models:
-            status = judged.get((record.name, record.causes[0].probe if record.causes else ""))
-            if status not in (record.status, "missing", "no_graph"):
-                raise ValueError(f"its findings do not fit the record of {record.name}")
+    if results.findings is None:
+        return
+    if [finding.kind for finding in results.findings] != kinds:
+        raise ValueError("its findings do not fit their reasons")
+    judged = {(finding.name, finding.probe): finding.status for finding in results.findings}
+    for (model, probe), check in results.checks.items():
+        status = judged.get((model, probe), "pass" if probe else "")
+        if status != check.status and (status, check.status) != ("pass", "fell_back"):
+            raise ValueError(f"its findings do not fit the record of {model}")
 
 
 def find_results(paths: Iterable[Path], *, may_be_empty: bool = False) -> dict[Path, Results]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..gate.targets import Target, default_margin
+from ..gate.worse import Target, default_margin
 from ..support.cache import locked
 from ..support.files import any_case, digest, file_name, write_text
 from ..support.sheets import Sheet, as_csv, check_title, title

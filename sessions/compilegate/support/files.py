@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import json
+import math
 import os
 import re
 import uuid
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from .errors import UsageError
 
 MEGABYTE = 1_000_000
+_ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252")
 _LEFT_BEHIND = re.compile(r"\..*|build|dist|__pycache__|.*\.egg-info")
 
 
-def _windows_1252(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("windows-1252", _windows_1252)
-
-
-def read_text(path: Path, limit: int = MEGABYTE) -> str:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ending."""
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -33,17 +28,32 @@ def read_text(path: Path, limit: int = MEGABYTE) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > limit:
         raise UsageError(f"{path} is over the {limit / MEGABYTE:g} MB limit for such a file.")
-    text = data.decode(json.detect_encoding(data), "windows-1252")
-    if "\0" in text:
+    return data
+
+
+def read_text(path: Path, limit: int = MEGABYTE) -> str:
+    """A file that people edit, in any of the encodings and line endings that editors save."""
+    # With a sample of one character, the first encoding that fits wins: no language is guessed.
+    text = from_bytes(
+        read_bytes(path, limit),
+        1,
+        1,
+        math.inf,
+        cp_isolation=list(_ENCODINGS),
+        preemptive_behaviour=False,
+    ).best()
+    if text is None:
         raise UsageError(f"{path} is not a text file. Save it as UTF-8.")
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return str(text).lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: Path, limit: int = 256 * MEGABYTE) -> Any:
+def read_json(path: Path, limit: int = 64 * MEGABYTE) -> Any:
     try:
-        return json.loads(read_text(path, limit))
+        return json.loads(read_bytes(path, limit))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON ({error}). Restore or remove it.") from None
+    except MemoryError:
+        raise UsageError(f"{path} does not fit into memory. Check that it is ours.") from None
 
 
 def write_text(path: Path, text: str) -> None:

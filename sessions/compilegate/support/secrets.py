@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from urllib.parse import urlsplit
 
-_WORDS = frozenset(["KEY", "PAT", "PASS", "AUTH"])
+_WORDS = frozenset(["KEY", "PAT", "PASS", "AUTH", "DSN"])
 _ENDINGS = (
     *("TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "PWD", "APIKEY"),
-    *("CREDENTIAL", "CREDENTIALS"),
+    *("CREDENTIAL", "CREDENTIALS", "WEBHOOK"),
 )
 _INDEXES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "UV_FIND_LINKS"),
     *("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL"),
 )
 _SHORTEST = 8  # a shorter value would match ordinary words and numbers
+_SHORTEST_PART = 16
+HIDDEN = "***"
 _SHAPES = re.compile(
     r"(?<=://)(?!git@)[^/\s@]+(?=@)"
     r"|\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,})"
@@ -35,16 +37,28 @@ def is_secret(name: str, value: str) -> bool:
 
 def redact(text: str, variables: Mapping[str, str] = os.environ) -> str:
     """For logs and messages only. A name, path or setting that the gate reads stays as it is."""
+    return redactor(variables, ())(text)
+
+
+def redactor(variables: Mapping[str, str], private: Collection[str]) -> Callable[[str], str]:
+    """The ``private`` variables count as secret whatever their names."""
     secrets = [
         part
         for name, value in variables.items()
-        if is_secret(name, value)
+        if name in private or is_secret(name, value)
         for part in (_url_parts(value) if name in _INDEXES else [value, *value.split("\n")])
         if len(part) >= _SHORTEST
     ]
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return hide_passwords(text)
+
+    def redacted(text: str) -> str:
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, HIDDEN)
+            while (start := secret[:_SHORTEST_PART]) in text:  # its printer may have cut it short
+                parts = (secret[:size] for size in range(len(secret), len(start) - 1, -1))
+                text = text.replace(next(part for part in parts if part in text), HIDDEN)
+        return hide_passwords(text)
+
+    return redacted
 
 
 def redact_variables(variables: Mapping[str, str]) -> dict[str, str]:

@@ -12,9 +12,10 @@ from pathlib import Path
 from .errors import UsageError, nearest, require_version
 from .files import MEGABYTE, read_text, shown
 
-_LIMIT = 32 * MEGABYTE
+LIMIT, _MOST_ROWS = 16 * MEGABYTE, 250_000
 _HEADER_WITHIN = 30
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_FORMULA_STARTS = ("=", "+", "-", "@", "#", "'")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _DECORATION = re.compile(r"[\u200b-\u200d\u2060\ufeff]")
 
 
@@ -23,13 +24,15 @@ class Sheet:
 
     def __init__(self, path: Path, required: Collection[str]) -> None:
         self.name = shown(path)
-        text = read_text(path, _LIMIT)
+        text = read_text(path, LIMIT)
         if not text.strip():
             raise UsageError(f"{self.name} is empty. Run the benchmark again.")
         lines = (text if text.isascii() else _DECORATION.sub("", text)).split("\n")
         self._start, self._delimiter, self._header = self._find_header(lines, required)
         self.preamble = lines[: self._start]
         self._lines = lines[self._start + 1 :]
+        if sum(map(bool, self._lines)) > _MOST_ROWS:
+            raise UsageError(f"{self.name} has over {_MOST_ROWS:,} rows. Check each run alone.")
         self._escaped = "'" in text
         self.columns = frozenset(self._header)
 
@@ -86,11 +89,18 @@ class Sheet:
     def other_columns(self, known: Collection[str]) -> list[str]:
         return [each for each in self._header if each and each not in known]
 
-    def refuse_misspelt(self, gated: Collection[str], known: Collection[str] = ()) -> None:
-        """A column that is nearly one that the gate reads, and lacks, would be passed over."""
+    def refuse_misnamed(
+        self, gated: Collection[str], needed: Collection[str], known: Collection[str]
+    ) -> None:
+        """A column under another name would be passed over, and hold nothing."""
         for column in self.other_columns([*gated, *known]):
             if meant := nearest(column, set(gated) - self.columns, 0.8):
                 raise UsageError(f"{self.name}: unknown column {column!r}. Did you mean {meant!r}?")
+            if missing := [name for name in needed if name not in self.columns]:
+                raise UsageError(
+                    f"{self.name} has the unknown column {column!r}, and lacks "
+                    f"{', '.join(missing)}. Rename it, or add those; their cells may be empty."
+                )
 
     def comments(self) -> list[str]:
         return [each for each in (*self.preamble, *self._lines) if each.startswith("#")]
@@ -101,18 +111,14 @@ class Sheet:
     def number(self, line: int, column: str, cell: str | None) -> float | None:
         if not cell:
             return None
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-            raise self.error(line, f"{column} {cell!r} is ambiguous. Write it without a comma")
         try:
-            return float(cell.replace(",", ".", 1))
-        except ValueError:
-            raise self.error(line, f"{column} is {cell[:40]!r}, not a number") from None
+            return parse_number(cell, self._delimiter)
+        except ValueError as error:
+            raise self.error(line, f"{column} {cell[:40]!r} {error}") from None
 
     def count(self, line: int, column: str, cell: str | None) -> int | None:
         if cell and cell.isascii() and cell.isdigit() and len(cell) < 19:
             return int(cell)
-        if cell and self._delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell):
-            raise self.error(line, f"{column} {cell!r} is ambiguous. Write it without a point")
         value = self.number(line, column, cell)
         if value is not None and not (0 <= value < math.inf and value.is_integer()):
             raise self.error(line, f"{column} is {cell!r}, but must be a whole number, 0 or more")
@@ -124,14 +130,37 @@ def title(kind: str, version: int) -> str:
     return f"# compilegate {kind} format {version}\n"
 
 
-def check_title(sheet: Sheet, kind: str, version: int) -> None:
+def check_title(sheet: Sheet, kind: str, version: int) -> int:
     """A file without the title line, as someone may write by hand, is of format 1."""
     found = re.search(rf"compilegate {kind} format (\d+)", "\n".join(sheet.preamble), re.IGNORECASE)
-    require_version(int(found[1]) if found else 1, version, sheet.name)
+    its = int(found[1]) if found else 1
+    require_version(its, version, sheet.name)
+    return its
 
 
 def _column(cell: str) -> str:
     return "_".join(cell.strip().strip("\"'#").lower().replace("-", " ").split())
+
+
+def parse_number(cell: str, delimiter: str) -> float:
+    """With semicolons, a point may group thousands; and a comma may do that anywhere."""
+    marks = "[,.]" if delimiter == ";" else ","
+    if re.fullmatch(rf"[1-9]\d{{0,2}}{marks}\d{{3}}", cell):
+        raise ValueError("is ambiguous. Drop the separator, or add a fourth decimal")
+    try:
+        return float(cell.replace(",", ".", 1))
+    except ValueError:
+        raise ValueError("is not a number") from None
+
+
+def printable(text: str) -> str:
+    """On one line, with an escape for each character that a CSV could not give back."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def as_read(text: str) -> str:
+    """What is left of a text once it has been a cell."""
+    return _DECORATION.sub("", printable(text)).strip()
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
@@ -140,8 +169,8 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
     def spell(cell: object) -> object:
         if isinstance(cell, float):
             return f"{cell:.6f}"
-        if isinstance(cell, str) and cell.startswith((*_FORMULA_STARTS, "#")):
-            return "'" + cell
+        if isinstance(cell, str):
+            return f"'{printable(cell)}" if cell.startswith(_FORMULA_STARTS) else printable(cell)
         return cell
 
     out = io.StringIO()

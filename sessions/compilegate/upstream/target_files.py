@@ -10,7 +10,7 @@ from pathlib import Path
 from ..options.table import DTYPES, Options
 from ..support.errors import UsageError
 from ..support.files import read_text, shown
-from ..support.sheets import Sheet
+from ..support.sheets import Sheet, parse_number
 
 _BACKENDS = {"inductor": "inductor", "export-aot-inductor": "aot_inductor"}
 
@@ -49,7 +49,7 @@ def read_upstream_targets(path: Path) -> list[UpstreamTarget]:
         delimiter = max(",;\t", key=text.count)
         rows = enumerate(csv.reader(text.split("\n"), delimiter=delimiter), start=1)
         targets = [
-            _positional(cells, f"{shown(path)}, line {line}")
+            _positional(cells, delimiter, f"{shown(path)}, line {line}")
             for line, row in rows
             if (cells := [each.strip() for each in row if each.strip()])
             and not cells[0].startswith("#")
@@ -59,10 +59,10 @@ def read_upstream_targets(path: Path) -> list[UpstreamTarget]:
     return targets
 
 
-def _positional(cells: list[str], where: str) -> UpstreamTarget:
+def _positional(cells: list[str], delimiter: str, where: str) -> UpstreamTarget:
     try:
         if len(cells) == 4:
-            count, margin = (float(each.replace(",", ".")) for each in cells[2:])
+            count, margin = (_number(cell, delimiter, where) for cell in cells[2:])
             return UpstreamTarget(cells[0], cells[1], count, margin)
         if len(cells) == 5:  # before mid-2024 there was no backend
             cells.insert(1, "inductor")
@@ -70,7 +70,7 @@ def _positional(cells: list[str], where: str) -> UpstreamTarget:
         if shape not in ("static", "dynamic") or wrapper not in ("default", "cpp"):
             raise ValueError(shape)
         run = _smoke_run(name, backend, dtype, shape, wrapper)
-        return UpstreamTarget(name, "speedup", float(target.replace(",", ".")), run=run)
+        return UpstreamTarget(name, "speedup", _number(target, delimiter, where), run=run)
     except (ValueError, KeyError):
         raise UsageError(
             f"{where}: write name,backend,dtype,static|dynamic,default|cpp,speedup "
@@ -78,12 +78,19 @@ def _positional(cells: list[str], where: str) -> UpstreamTarget:
         ) from None
 
 
+def _number(cell: str, delimiter: str, where: str) -> float:
+    try:
+        return parse_number(cell, delimiter)
+    except ValueError as error:
+        raise UsageError(f"{where}: {cell[:40]!r} {error}.") from None
+
+
 def _smoke_run(name: str, backend: str, dtype: str, shape: str, wrapper: str) -> SmokeRun:
     options = Options(mode="inference", task="performance", dtype=DTYPES[DTYPES.index(dtype)])
     options |= Options(device="cpu", repeat=50, only=(name,))
     options |= Options(dynamic_shapes=shape == "dynamic", dynamic_batch_only=shape == "dynamic")
     options |= Options(freezing=True, timeout=9000, backend=_BACKENDS[backend])
-    suffix = "_cpp" * (wrapper == "cpp")
+    suffix = "_cpp" if wrapper == "cpp" else ""
     output = f"inductor_inference_{name}_{backend}_{dtype}_{shape}{suffix}_cpu_smoketest.csv"
     env = {"TORCHINDUCTOR_CPP_WRAPPER": "1"} if suffix else {}
     return SmokeRun(output.replace("/", "_"), options, env)

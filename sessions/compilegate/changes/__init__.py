@@ -1,1 +1,0 @@
-"""What a change of pins does: comparing, bisecting, triaging and bumping."""

@@ -1,0 +1,1 @@
+"""Running the same models under other pins or at other commits, and comparing the results."""

@@ -1,1 +1,0 @@
-"""Helping a new user: `init` and `doctor`."""
