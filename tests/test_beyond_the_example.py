@@ -39,6 +39,7 @@ def test_budgets_hold_across_cases_and_a_batch_of_one_may_stay(repo):
         configs.dynamic_cpu_dynamo_eager_mine = { exclude = ["lengths"] }
         configs.cpu_dynamo_eager_mine = {}
         suites.mine.models.lengths = { factory = "models.py:two_lengths", max_recompiles = 0 }
+        suites.mine.probes = "none"
         suites.mine.models.single = "mylib:one_sample"
         """,
     )
@@ -63,14 +64,16 @@ def test_a_librarys_own_tests_are_one_config_row(repo):
         import pytest, torch
         from compilegate.testing import assert_compiles
 
-        @pytest.mark.parametrize("backend", ["eager", "compilegate_runner.faults:one_nan"])
+        @pytest.mark.parametrize("backend", ["eager", "faulty.py:wrong_sin"])
         def test_sine(backend):
-            assert_compiles(torch.sin, torch.randn(4, 8), backend=backend, probes=[])
+            assert_compiles(lambda x: torch.sin(x), torch.randn(4, 8), backend=backend, probes=[])
         """,
     )
     done = repo.nox("-s", "mine-1")
     (cause,) = repo.records(".compilegate/results/mine-1/pytest.json")["checks/test_it"]["causes"]
-    assert done.code == 1 and len(cause["tests"]) == 1 and "one_nan" in cause["tests"][0], done.text
+    assert done.code == 1 and len(cause["tests"]) == 1 and "wrong_sin" in cause["tests"][0], (
+        done.text
+    )
 
 
 def reproducer(repo):
@@ -85,6 +88,7 @@ def test_triage_takes_a_results_folder_to_a_line_and_a_script(repo):
         "pyproject.toml",
         """
         [tool.compilegate]
+        suites.mine.probes = "none"
         suites.mine.models = { buried = "models.py:buried", sound = "models.py:mlp" }
         configs.vendor = { suite = "mine", device = "cpu", backend = "faulty.py:wrong_cumsum" }
         """,

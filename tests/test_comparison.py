@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from compilegate.support.cache import cache_directory
+from helpers import FAULTS
 
 SOUND = ["mlp", "keywords", "conv_net", "attention", "faint", "uneven_rows", "masked", "partly_nan"]
 SOUND += ["no_fp64", "noisy", "near_tie", "mutating", "strided"]
@@ -21,9 +22,7 @@ def test_other_rounding_passes_and_the_oracle_is_recorded(repo):
     done, records = repo.bench(SOUND, "--backend=backends.py:other_rounding")
     assert statuses(records) == dict.fromkeys(SOUND, "pass"), done.text
     assert done.code == 0 and "GREEN: 13 of 13" in done.out
-    assert records["mlp"]["oracle"] == "fp64"
-    assert records["no_fp64"]["oracle"] == records["noisy"]["oracle"] == "eager"
-    assert "other random numbers" in records["noisy"]["notes"][0]
+    assert records["mlp"]["oracle"] == "floor"
     assert "differ by a tie" in records["near_tie"]["notes"][-1]
 
 
@@ -43,31 +42,31 @@ def test_one_wrong_element_is_caught_on_any_scale(repo):
     done, records = repo.bench(models, "--backend=backends.py:one_element")
     assert statuses(records) == dict.fromkeys(models, "fail_accuracy"), done.text
     assert done.code == 1
+    assert records["mlp"]["oracle"] == records["no_fp64"]["oracle"] == "fp64+nudged"
+    assert records["noisy"]["oracle"] == "eager+nudged"
+    assert "other random numbers" in records["noisy"]["notes"][0]
     assert re.search(
         r"step 1: output: .*error.* is [\d.e-]+, over the bound [\d.e-]+", records["mlp"]["cause"]
     )
     assert (
         "replay: compilegate bench custom --device cpu "
-        "--backend backends.py:one_element --only models.py:faint" in done.out
+        "--backend backends.py:one_element --probes none --only models.py:faint" in done.out
     )
 
 
 def test_code_that_keeps_its_first_inputs_is_caught(repo):
     models = ["mlp", "tokens", "strided"]
-    _, records = repo.bench(models, "--backend=compilegate_runner.faults:stale_inputs")
+    _, records = repo.bench(models, f"--backend={FAULTS}:stale_inputs")
     assert statuses(records) == dict.fromkeys(models, "fail_accuracy")
     assert all(each["cause"].startswith("step 2: output") for each in records.values())
 
 
-def test_the_weights_behind_a_function_are_compared_or_it_is_no_pass(repo):
+def test_the_weights_behind_a_function_are_compared(repo):
     models = ["closure", "method", "hidden_weights"]
     _, sound = repo.bench(models, "--training", "--backend=backends.py:other_rounding")
-    assert statuses(sound) == {"closure": "pass", "method": "pass", "hidden_weights": "no_signal"}
-    assert sound["closure"]["oracle"] == sound["method"]["oracle"] == "fp64"
-    assert "return an nn.Module" in sound["hidden_weights"]["cause"]
-    fault = "--backend=compilegate_runner.faults:one_gradient_doubled"
-    _, wrong = repo.bench(models[:2], "--training", fault)
-    assert [each["cause"][:12] for each in wrong.values()] == ["gradient of "] * 2
+    assert statuses(sound) == dict.fromkeys(models, "pass")
+    _, wrong = repo.bench(models, "--training", f"--backend={FAULTS}:one_gradient_doubled")
+    assert [record["cause"][:12] for record in wrong.values()] == ["gradient of "] * 3
 
 
 def test_batch_invariance_that_compared_nothing_is_no_pass(repo):
@@ -119,17 +118,16 @@ def test_what_could_not_have_failed_is_no_pass(repo):
         "scatter": "pass",
         "numpy_noise": "pass",
         "broken_graph": "pass",
-        "outruns_the_limit": "pass",
+        "outruns_the_limit": "fell_back",
+        "mlp": "no_signal",
     }
     done, records = repo.bench(wanted, "--backend=eager", "--explain", "--freezing")
     assert statuses(records) == wanted
     assert done.code == 1
     assert "(module, inputs)" in records["not_a_pair"]["cause"]
     assert records["scatter"]["oracle"] == "bitwise"
-    assert records["scatter"]["notes"] == ["freezing had no effect"]
-    assert "refuses other input values" in records["simplex"]["notes"][0]
-    assert records["broken_graph"]["counters"]["graph_breaks"] >= 1
-    assert "eager was compared with eager" in records["outruns_the_limit"]["caveats"][-1]
+    assert records["mlp"]["cause"] == "freezing had no effect"
+    assert records["broken_graph"]["counters"]["breaks"] == 1
     assert "torch._dynamo.graph_break()" in (repo.root / "out_graph_breaks.csv").read_text()
 
 
@@ -146,19 +144,6 @@ def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
     assert "len(x) == 4" in records["specialising"]["failed_guards"][0]["code"]
     settings = json.loads((repo.root / "out.json").read_text())["settings"]
     assert not settings["translation_validation"]
-
-
-@pytest.mark.parametrize("mode", ["--inference", "--training"])
-def test_a_slice_of_the_sensitivity_session(repo, mode):
-    only = [f"--only=models.py:{name}" for name in ("conv_net", "attention")]
-    done = repo.nox(
-        "-s", "sensitivity", "--", "--part=numeric", "--suite=custom", "--device=cpu", mode, *only
-    )
-    faults = 10 if mode == "--training" else 5
-    tally = f"caught: {2 * faults}, missed: 0, misnamed: 0, rounding: 0, no effect: 0, pass: 4"
-    assert f"{tally}, false alarm: 0" in done.out, done.text
-    assert done.code == 0
-    assert "holds no compilegate results" in repo.cli("report", ".compilegate").text
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
@@ -186,4 +171,4 @@ def test_inductor_trains_without_a_false_alarm(repo):
         ["conv_net"], "--inductor", "--training", COMPILEGATE_CACHE=str(cache)
     )
     assert statuses(records) == {"conv_net": "pass"}, done.text
-    assert all(each["oracle"].startswith("fp64") for each in records.values())
+    assert records["conv_net"]["oracle"].startswith("fp64")

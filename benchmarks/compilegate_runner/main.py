@@ -19,8 +19,7 @@ from .kernels.keeping import keep_kernels
 from .processes import resources, starting
 from .processes.pool import Abandoned, Assignment, Limits, Pool
 from .protocol import Job, PytestJob, Settings
-from .records import Record, Status
-from .triage.findings import LOCATABLE
+from .records import Record, Status, Trait
 
 # Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
 _GC_THRESHOLDS = (200_000, 20, 100)
@@ -106,7 +105,7 @@ def _serve(job: Job, job_file: str, events: TextIO) -> None:
                 return send("ready", record=asdict(preflight), jobs=limits.workers)
             tried = True
             send("finished", record=asdict(record))
-            if job.triage and job.fork and record.status in LOCATABLE:
+            if job.triage and job.fork and record.status.has(Trait.LOCATABLE):
                 _triage(job, record, limits, events, lambda text: send("progress", text=text))
     except (Abandoned, KeyboardInterrupt, BrokenPipeError):
         pass

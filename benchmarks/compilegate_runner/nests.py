@@ -91,11 +91,16 @@ def is_machinery(module: str) -> bool:
     return private or top in sys.stdlib_module_names or top in _MACHINERY
 
 
+def has_attributes(value: Any) -> bool:
+    """Of a kind that a model keeps things in."""
+    if isinstance(value, (*PLAIN, *_NAMED)):
+        return False
+    return isinstance(value, (*_OPEN, nn.Module)) or not is_machinery(type(value).__module__)
+
+
 def attributes(value: Any) -> dict[str, Any]:
     """What an object keeps by name. For a function, that includes its variables and defaults."""
-    if isinstance(value, (*PLAIN, *_NAMED)):
-        return {}
-    if not isinstance(value, (*_OPEN, nn.Module)) and is_machinery(type(value).__module__):
+    if not has_attributes(value):
         return {}
     found = dict(getattr(value, "__dict__", ()))
     for name in slots_of(value):

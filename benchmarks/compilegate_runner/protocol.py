@@ -46,9 +46,6 @@ class Model:
     dtype: str = ""
     tolerance: float | None = None
     timeout: float | None = None
-    max_graph_breaks: int | None = None
-    max_fallbacks: int | None = None
-    max_recompiles: int | None = None
     seconds: float = 0.0
     gigabytes: float = 0.0
     inductor_seconds: float = 0.0

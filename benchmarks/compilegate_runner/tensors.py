@@ -82,6 +82,10 @@ def is_real(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and tensor.dtype.itemsize > 1
 
 
+def is_narrow(dtype: torch.dtype) -> bool:
+    return dtype.itemsize <= 2
+
+
 def flattened(tensor: Tensor) -> Tensor:
     """Keeps the way back for gradients."""
     parts = tensor.unbind() if tensor.is_nested else ()

@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import re
+import subprocess
 import sys
 import time
 
@@ -20,7 +21,6 @@ from compilegate_runner.assertion.checks import Check, checks_of
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.protocol import Model, Settings
 from compilegate_runner.records import Status
-from helpers import execute
 
 TABLES = {}
 TABLE = None
@@ -505,5 +505,6 @@ def test_gradients_are_compared_where_autograd_would_not_survive_a_fork(tmp_path
         "model = lambda x: x + torch.tanh(x)\n"
         "assert_compiles(model, x, backend=faulty.cut_tanh, training=True, probes=[])\n"
     )
-    done = execute([sys.executable, script], tmp_path, {"PYTHONPATH": os.pathsep.join(sys.path)})
-    assert "fail_accuracy: step 1: gradient of input 0" in done.text
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, script], env=env, capture_output=True, text=True)
+    assert "fail_accuracy: step 1: gradient of input 0" in done.stderr

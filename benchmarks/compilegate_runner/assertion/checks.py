@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any
 
 import torch
@@ -16,14 +16,14 @@ from ..failures import failing_as
 from ..judging.batches import other_values
 from ..judging.signal import first_eager_run
 from ..judging.trial import Trial
-from ..models.loading import set_mode, with_something_to_train
+from ..models.loading import set_mode, with_live_inputs, with_something_to_train
 from ..models.subject import Subject
 from ..processes.notes import Note
 from ..protocol import OWN_DTYPES, Model, Settings
-from ..records import ModelFailure, Record, Status
+from ..records import ModelFailure, Record, Status, Trait
 from ..state.lending import State
 from ..tasks import accuracy
-from ..triage.findings import LOCATABLE, Findings
+from ..triage.findings import Findings
 from . import guest
 
 _LOCATING_SECONDS = 120
@@ -57,7 +57,11 @@ class Check:
                 record = accuracy.run(trial, compiler, progress, earlier)
             except ModelFailure as failure:
                 return failure.record(self.model.name)
-            if self.locate and record.status in LOCATABLE and record.status is not Status.CRASHED:
+            if (
+                self.locate
+                and record.status.has(Trait.LOCATABLE)
+                and record.status is not Status.CRASHED
+            ):
                 located = _locate(trial, record, compiler).where()
                 record = replace(record, measurements={"located": located})
             return record
@@ -93,13 +97,18 @@ def checks_of(asked: Check, training: bool | None) -> list[Check]:
 
 
 def _has_gradients(trial: Trial) -> bool:
-    """A model that keeps a part of its graph between calls allows only one backward pass."""
-    for steps in (trial.settings.iterations, 1):
-        trial.settings = replace(trial.settings, iterations=steps)
+    """Leaves the trial in the first form in which eager gives any.
+
+    A model that keeps a part of its graph between calls allows only one backward pass.
+    """
+    subjects = (trial.subject, with_live_inputs(trial.subject))
+    for subject, steps in product(subjects, (trial.settings.iterations, 1)):
+        trial.subject, trial.settings = subject, replace(trial.settings, iterations=steps)
         trial.vary(other_values)
         with suppress(ModelFailure):
             seen = first_eager_run(trial).seen
-            return bool(seen.gradients or seen.unowned_weights)
+            if seen.gradients or seen.unowned_weights:
+                return True
     return False
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..tensors import dense
+from ..tensors import dense, is_narrow
 
 _MEDIAN_SAMPLE = 65_521
 
@@ -52,8 +52,7 @@ class Excess:
 
 def relative_floor(dtype: torch.dtype) -> float:
     """The relative error that reordering alone can cause, however exact eager happened to be."""
-    epsilon = torch.finfo(dtype).eps
-    return 2 * epsilon if epsilon > 1e-6 else 128 * epsilon
+    return (2 if is_narrow(dtype) else 128) * torch.finfo(dtype).eps
 
 
 def margin(count: int) -> float:

@@ -6,9 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from ..records import Cause, Record, Status
 from ..tensors import dense, same_bits
 from . import signal
+from .bounds import Bound
 from .differences import (
     ABSENT,
     difference_in_kind,
@@ -19,11 +22,11 @@ from .differences import (
     wrongly_not_finite,
 )
 from .observation import Key, Observation
-from .references import References
+from .precisions import coarsest
+from .references import References, floor_of
 from .trial import Trial
 
 _Pairs = Mapping[Key, tuple[Any, Any]]
-ILL_CONDITIONED = "ill-conditioned"
 
 
 class Judge:
@@ -58,6 +61,8 @@ class Judge:
         record = replace(self.blank, oracle="eager" if causes else "bitwise")
         if self._trial.model.tolerance == 0:
             causes.update({key: wrong_bits(key, *pair) for key, pair in alike.items()})
+        elif not self._references and all(self._is_within_the_floor(*p) for p in alike.values()):
+            record = replace(record, oracle="floor") if alike else record
         elif alike:
             record, excesses = self._compare_values(alike)
             causes.update(excesses)
@@ -79,6 +84,13 @@ class Judge:
             return False
         is_ours = key.kind == "loss" and self._trial.subject.loss is None
         return is_ours or (key.kind == "state" and self._trial.state.asks_if_compiling)
+
+    def _is_within_the_floor(self, got: Tensor, wanted: Tensor) -> bool:
+        """So near to eager, it passes whatever the other references would say."""
+        if not dense(wanted).is_floating_point() or wrongly_not_finite(Key("", ""), got, wanted):
+            return False
+        floor = floor_of(self._trial, coarsest([dense(wanted).dtype]))
+        return Bound(wanted, wanted, floor, gradient=False).excess(got) is None
 
     def _compare_values(self, pairs: _Pairs) -> tuple[Record, dict[Key, Cause]]:
         references = self._references = self._references or References(self._trial, self.eager)
@@ -105,7 +117,7 @@ class Judge:
             problem = (
                 "it was over its bound, and a rounding error moves it so far that any would do"
             )
-            causes = tuple(key.cause(ILL_CONDITIONED, problem) for key in blinded)
+            causes = tuple(key.cause("ill-conditioned", problem) for key in blinded)
             return replace(record, status=Status.NO_SIGNAL, causes=causes)
         ties = (
             f"{key}: {int((dense(got) != dense(wanted)).sum())} differ by a tie of rounding"

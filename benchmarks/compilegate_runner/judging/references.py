@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import devices
 from ..failures import cause_of, failing_as, shortened
 from ..records import ModelFailure, Status
-from ..tensors import Change, dense, same_bits, shape_of
+from ..tensors import Change, dense, is_narrow, same_bits, shape_of
 from .bounds import Bound, Size, finite, relative_floor
 from .differences import difference_in_kind, pair_up, wrongly_not_finite
 from .observation import Key, Observation
@@ -97,8 +97,7 @@ class References:
 
     def _nudge(self, precision: torch.dtype, keys: set[Key]) -> None:
         def run(seed: int, roundings: float) -> dict[Key, Tensor]:
-            share = self._trial.roundings if torch.finfo(precision).eps > 1e-6 else 1.0
-            seen = self._run(nudged(seed, roundings * share, precision))
+            seen = self._run(nudged(seed, roundings * _share(self._trial, precision), precision))
             return {key: tensor for key, tensor in seen.items() if key in keys}
 
         sighted = [key for key, bound in self.bounds.items() if bound.can_fail]
@@ -157,10 +156,7 @@ class References:
         return coarsest([computed, own] if own.is_floating_point else [computed])
 
     def _floor(self, key: Key, tensor: Tensor) -> float:
-        precision = self._precision(key, tensor)
-        # The usual floor allows for a whole model's reordering. One layer rounds only once.
-        share = self._trial.roundings**2 if torch.finfo(precision).eps > 1e-6 else 1.0
-        return self._trial.model.tolerance or share * relative_floor(precision)
+        return floor_of(self._trial, self._precision(key, tensor))
 
     def _in_fp64(self) -> dict[Key, Tensor]:
         drew = self._eager.drew_random_numbers
@@ -222,6 +218,14 @@ class References:
             return noise
         bound.allow(noise)
         return None
+
+
+def floor_of(trial: Trial, precision: torch.dtype) -> float:
+    return trial.model.tolerance or _share(trial, precision) ** 2 * relative_floor(precision)
+
+
+def _share(trial: Trial, precision: torch.dtype) -> float:
+    return trial.roundings if is_narrow(precision) else 1.0
 
 
 def _plausible_rounding(bound: Bound) -> float:

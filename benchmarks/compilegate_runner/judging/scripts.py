@@ -31,8 +31,8 @@ class ScriptTrial(Trial):
         super().__init__(subject, example.model, example.settings)
         self.batches, self.dynamic_dims, self.needs_gradients = [], {}, False
 
-    def _run(
-        self, call: Call, seen: Observation, change: Change, autocast: bool
+    def make_calls(
+        self, call: Call, seen: Observation, change: Change = torch.clone, autocast: bool = True
     ) -> dict[Key, Tensor]:
         assert self.subject.script is not None
         module, settings, calls = self.subject.module, self.settings, 0

@@ -133,7 +133,7 @@ class Trial:
             devices.watching_random_numbers(self.settings.device) as drew,
         ):
             with call.running():
-                made = self._run(call, seen, change, autocast)
+                made = self.make_calls(call, seen, change, autocast)
             seen.drew_random_numbers = drew()
             state = self.tensors()
             met = {key: tensor for key, tensor in state.items() if id(tensor) in loan.originals}
@@ -164,11 +164,11 @@ class Trial:
                 module.train(subject.training)
             self.has_dropout |= switch_dropout(module, subject.dropout, subject.usual_dropout)
 
-    def _run(
-        self, call: Call, seen: Observation, change: Change, autocast: bool
+    def make_calls(
+        self, call: Call, seen: Observation, change: Change = torch.clone, autocast: bool = True
     ) -> dict[Key, Tensor]:
         """Gives the inputs as the calls left them."""
-        made, owners = {}, self.tensors()
+        made, owners = {}, self.tensors() if self.settings.training else {}
         for step, batch in enumerate(self.batches, start=1):
             self.running, self.step = batch, step
             inputs = self.fresh_inputs(batch, change)

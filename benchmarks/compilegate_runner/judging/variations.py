@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .. import devices
 from ..nests import leaves
 from ..protocol import SEED
-from ..tensors import Change, is_plain, is_real
+from ..tensors import Change, is_narrow, is_plain, is_real
 
 
 def to_fp64(tensor: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
         device, epsilon = tensor.device, torch.finfo(precision).eps
         if not (is_real(tensor) and is_plain(tensor)) or torch.finfo(tensor.dtype).eps > epsilon:
             return tensor.clone()
-        step = roundings * (8 * epsilon if epsilon < 1e-6 else epsilon / 2)
+        step = roundings * (epsilon / 2 if is_narrow(precision) else 8 * epsilon)
         generator = generators.setdefault(device, torch.Generator(device).manual_seed(SEED + seed))
         factor = torch.randn(tensor.shape, generator=generator, device=device)
         factor = factor.to(torch.promote_types(factor.dtype, tensor.dtype)).mul_(step).add_(1)

@@ -135,13 +135,17 @@ def set_mode(subject: Subject, training: bool | None, model: Model) -> Subject:
 
 def with_something_to_train(subject: Subject, model: Model) -> Subject:
     """If nothing requires a gradient, then every real input does."""
-    inputs, *more = examples = map_tensors(subject.examples, through_storage(torch.clone))
-    given = [tensor for example in examples for tensor in example.tensors().values()]
     owners = list(State.of(subject).tensors().values())
     if model.source in ("sample", "call"):  # these say what needs one
-        owners += given
-    if any(tensor.requires_grad for tensor in owners):
-        return subject
-    for tensor in given:
-        tensor.requires_grad_(is_real(tensor) or tensor.is_complex())
+        owners += [tensor for case in subject.examples for tensor in case.tensors().values()]
+    return subject if any(tensor.requires_grad for tensor in owners) else with_live_inputs(subject)
+
+
+def with_live_inputs(subject: Subject) -> Subject:
+    copy = through_storage(torch.clone)
+
+    def live(tensor: torch.Tensor) -> torch.Tensor:
+        return copy(tensor).requires_grad_(is_real(tensor) or tensor.is_complex())
+
+    inputs, *more = map_tensors(subject.examples, live)
     return replace(subject, inputs=inputs, more_inputs=tuple(more))

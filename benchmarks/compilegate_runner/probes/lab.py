@@ -20,7 +20,7 @@ from ..judging.observation import Observation
 from ..judging.trial import Trial
 from ..models.subject import Inputs, member_of
 from ..records import ModelFailure, Record, Status
-from ..tensors import casting, dense
+from ..tensors import casting, dense, is_narrow
 
 REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
 _MANY_RECOMPILES = 128
@@ -76,7 +76,7 @@ def many_recompiles() -> AbstractContextManager[object]:
 
 def widened(trial: Trial) -> Trial:
     """The same in more bits, where rounding hides less."""
-    wide = "float32" if torch.finfo(trial.precision).eps > 1e-6 else "float64"
+    wide = "float32" if is_narrow(trial.precision) else "float64"
     return trial.cast_to(casting(getattr(torch, wide)), dtype=wide)
 
 
@@ -166,7 +166,7 @@ class Lab:
     def _on_the_cpu(self) -> Trial | None:
         if self.trial.settings.device == "cpu":
             return None
-        slow = torch.finfo(self.trial.precision).eps > 1e-6  # as many CPUs are at 16 bits
+        slow = is_narrow(self.trial.precision)  # as many CPUs are at 16 bits
         cast = casting(torch.float32 if slow else None, "cpu")
         trial = self.trial.cast_to(cast, device="cpu", mode="inference", dtype="float32")
         return trial if _refusal(trial, self.example) is None else None

@@ -20,7 +20,7 @@ from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject, member_of
 from ..nests import map_tensors
 from ..records import Cause, ModelFailure, Record, Status
-from ..tensors import through_storage
+from ..tensors import is_narrow, through_storage
 from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles, widened
 from .taps import Taps, layers_of
 
@@ -46,7 +46,7 @@ class Layers(Probe):
 
     def variants(self, lab: Lab) -> Variants:
         whole, shared = lab.trial, _Shared()
-        if not self.thorough and torch.finfo(whole.precision).eps < 1e-6:
+        if not self.thorough and not is_narrow(whole.precision):
             return  # in 32 bits, the check of the whole model sees as much
         calls = _calls_of_blocks(whole, lab.example)
         with whole.lent():
@@ -121,7 +121,7 @@ def _calls_of_blocks(trial: Trial, example: Inputs) -> list[tuple[str, nn.Module
 def _trial(whole: Trial, opened: nn.Module, inputs: Inputs) -> Trial:
     subject = Subject(opened, replace(inputs, args=({}, *inputs.args)), whole.subject.batch_size)
     trial = Trial(subject, whole.model, replace(whole.settings, dynamic="", iterations=1))
-    trial.roundings = 0.5
+    trial.roundings = 0.5  # a whole model reorders much, but one layer rounds only once
     return trial
 
 

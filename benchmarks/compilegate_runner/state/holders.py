@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..nests import attributes, cells_of, slots_of
+from ..nests import cells_of, has_attributes, slots_of
 
 Contents = list[tuple[Any, Any]]
 
@@ -48,8 +48,8 @@ class Names:
     names: Sequence[str]
 
     def read(self) -> Contents:
-        if isinstance(self.owner, dict | type):
-            known = self.owner if isinstance(self.owner, dict) else vars(self.owner)
+        if type(self.owner) is dict or isinstance(self.owner, type):
+            known = self.owner if type(self.owner) is dict else vars(self.owner)
             return [(name, known[name]) for name in self.names if name in known]
         contents = []
         for name in self.names:
@@ -58,7 +58,8 @@ class Names:
         return contents
 
     def write(self, contents: Contents) -> None:
-        base: Any = next(kind for kind in (dict, type, object) if isinstance(self.owner, kind))
+        base: Any = type if isinstance(self.owner, type) else object
+        base = dict if type(self.owner) is dict else base
         put = base.__setitem__ if base is dict else base.__setattr__
         remove = base.__delitem__ if base is dict else base.__delattr__
         now, wanted = dict(self.read()), dict(contents)
@@ -75,11 +76,12 @@ Holder = Items | Names
 def holders_of(value: Any) -> Iterator[Holder]:
     if isinstance(value, dict | list | deque | set):
         yield Items(value)
-    elif isinstance(value, FunctionType):
+    if not has_attributes(value) or isinstance(value, MethodType):
+        return
+    if isinstance(value, FunctionType):
         yield from (Names(cell, ["cell_contents"]) for cell in cells_of(value).values())
-    elif attributes(value):  # a lazy module changes its class
-        yield Names(value, ["__class__", *slots_of(value)])
-    if not isinstance(value, MethodType) and type(getattr(value, "__dict__", None)) is dict:
+    yield Names(value, ["__class__", *slots_of(value)])  # a lazy module changes its class
+    if type(getattr(value, "__dict__", None)) is dict:
         yield Items(vars(value))
 
 

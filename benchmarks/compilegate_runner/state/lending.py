@@ -126,6 +126,8 @@ class Loan:
                 holder.write([(key, self._stand_ins.get(id(v), v)) for key, v in before])
 
     def end(self) -> None:
+        for undo in self._undo:
+            undo()
         for group, held in self._held.items():
             changes = [(holder, old, differences(old, holder.read())) for holder, old in held]
             # A global that only says "registered" or "warned" must stay true.
@@ -133,8 +135,6 @@ class Loan:
                 for holder, before, values in changes:
                     if values:
                         holder.write(before)
-        for undo in self._undo:
-            undo()
 
     def _borrow(self, value: Any) -> None:
         if isinstance(value, functools._lru_cache_wrapper):

@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 
 from ..compiling import Compiler
+from ..judging.observation import Observation
 from ..judging.scripts import ScriptTrial
 from ..judging.trial import Trial
 from ..records import Record, Status
@@ -46,7 +47,8 @@ def _count_one_compile(
     gc.collect()
     gc.disable()
     try:
-        return count(lambda: trial.observe(compiled))
+        with trial.lent(), compiled.running():
+            return count(lambda: trial.make_calls(compiled, Observation()))
     finally:
         gc.enable()
 

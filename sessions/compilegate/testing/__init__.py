@@ -116,11 +116,11 @@ def _check_arguments(given: Mapping[str, Any]) -> None:
         return isinstance(value, kind) and not isinstance(value, bool) and 0 <= value < math.inf
 
     def is_words(value: Any) -> bool:
-        members = value if isinstance(value, Collection) else ()
+        members: Collection[Any] = value if isinstance(value, Collection) else ()
         return isinstance(value, Iterable) and all(isinstance(word, str) for word in members)
 
     rules: dict[str, tuple[str, Callable[[Any], bool]]] = {
-        "model": ("a module or a function", callable),
+        "model": ("a module or a function", lambda v: bool(callable(v))),
         "backend": ("a name or a function", lambda v: isinstance(v, str) or callable(v)),
         "probes known": ("a text, or a list of texts", is_words),
         "kwargs options": ("a dict", lambda v: v is None or isinstance(v, Mapping)),
