@@ -37,9 +37,7 @@ class Needs:
     base: Lock | None = None
 
 
-def lock_for(
-    needs: Needs, installer: Installer, *, strict: bool, upgrade: bool = False, hashed: bool = True
-) -> Lock:
+def lock_for(needs: Needs, installer: Installer, *, strict: bool, upgrade: bool = False) -> Lock:
     """The committed lock that matches the pins, or else a refreshed one in the topmost layer."""
     paths = [
         layer / "locks" / f"{file_name(needs.name)}.txt" for layer in reversed(needs.pins.layers)
