@@ -196,7 +196,13 @@ def test_inductor_still_runs_in_full_beside_a_warm_store(repo):
     )
 
     def run(*flags, **env):
-        repo.cli("bench", "custom", "--only=lowered.py:model", "--output=out.csv", *flags, **env)
+        usual = (
+            "--only=lowered.py:model",
+            "--probes=none",
+            "--pass-env=BROKEN",
+            "--output=out.csv",
+        )
+        repo.cli("bench", "custom", *usual, *flags, **env)
         return repo.records("out.json")["model"]
 
     run("-dcpu")
