@@ -49,8 +49,8 @@ def test_one_wrong_element_is_caught_on_any_scale(repo):
         r"step 1: output: .*error.* is [\d.e-]+, over the bound [\d.e-]+", records["mlp"]["cause"]
     )
     assert (
-        "replay: compilegate bench custom --device cpu "
-        "--backend backends.py:one_element --probes none --only models.py:faint" in done.out
+        "replay: compilegate bench custom --device cpu --probes none "
+        "--backend backends.py:one_element --only models.py:faint" in done.out
     )
 
 

@@ -35,4 +35,5 @@ def with_finding(probe: Record, found: Record, variant: str = "") -> Record:
     """A probe has the causes of all its variants, and the status of the first that fails."""
     causes = (replace(cause, variant=variant, status=found.status) for cause in found.causes)
     status = probe.status if probe.causes else found.status
-    return replace(probe, status=status, causes=(*probe.causes, *causes))
+    guards = probe.failed_guards or (found.failed_guards if found.causes else ())
+    return replace(probe, status=status, causes=(*probe.causes, *causes), failed_guards=guards)

@@ -46,7 +46,7 @@ def findings_of(records: Iterable[Record]) -> Iterator[Finding]:
                 status = cause.status or part.status
                 # One exception is one fault, whichever probes meet it.
                 where = cause.place if cause.kind == "exception" else cause.probe
-                key = (status, cause.kind, cause.role, cause.exception, where)
+                key = (status, cause.kind, cause.exception, where)
                 guards = part.failed_guards[:1] if status == Status.FELL_BACK else ()
                 groups.setdefault(key, []).append(("".join(map(_recompile, guards)), cause))
     for (status, *_), members in groups.items():
