@@ -1,5 +1,6 @@
 """Configs, suites, plans and shards."""
 
+import itertools
 import json
 import sys
 
@@ -20,7 +21,6 @@ from helpers import ROOT, execute
 
 PROJECT = load_project(ROOT)
 ACCURACY = "--ci --accuracy --timing --explain --print-compilation-time"
-UPSTREAM = ROOT.parent / "shared" / "reference" / "upstream-flags.json"
 
 
 def plan(config, *flags, shard=1):
@@ -36,20 +36,90 @@ def test_plan_prints_upstreams_spelling(repo):
     assert document["models"] == document["runs"][0]["models"] and document["runs"][0]["env"] == {}
 
 
-@pytest.mark.skipif(not UPSTREAM.exists(), reason="upstream's table of flags is not at hand")
-def test_every_upstream_config_has_its_shards_and_flags():
-    for name, theirs in json.loads(UPSTREAM.read_text()).items():
-        assert PROJECT.configs[name].shards == theirs["shards"]
-        if theirs["kind"] == "accuracy" or (theirs["kind"], theirs["backend"]) == (
-            "dashboard",
-            "inductor",
-        ):
-            ours = [
-                (list(each.run.flags), each.run.env, each.run.output) for each in plan(name).runs
-            ]
-            assert ours == [
-                (each["flags"], each.get("env", {}), each["output"]) for each in theirs["runs"]
-            ]
+UPSTREAM_ACCURACY = {
+    "huggingface timm torchbench": """
+        dynamo_eager aot_eager inductor aot_inductor dynamic_aot_eager dynamic_inductor
+        cpu_inductor cpu_inductor_freezing cpu_inductor_amp_freezing cpu_inductor_freezing_avx2
+        cpu_aot_inductor_freezing dynamic_cpu_inductor
+    """,
+    "torchbench": """
+        cpu_aot_inductor_amp_freezing dynamic_cpu_aot_inductor_freezing
+        dynamic_cpu_aot_inductor_amp_freezing
+    """,
+}
+
+
+def test_every_upstream_config_is_there_with_its_shards():
+    shards = {"cachebench": 2, "pr_time_benchmarks": 1, "inductor_torchbench_smoketest_perf": 1}
+    for suites, starts in UPSTREAM_ACCURACY.items():
+        for start, suite in itertools.product(starts.split(), suites.split()):
+            shards[f"{start}_{suite}"] = 1 if suite == "huggingface" else 2
+    for start in ("inductor", "dynamo_eager"):
+        shards |= {f"{start}_huggingface_perf": 5, f"{start}_timm_perf": 6}
+        shards |= {f"{start}_torchbench_perf": 6}
+    assert {name: PROJECT.configs[name].shards for name in shards} == shards
+
+
+@pytest.mark.parametrize(
+    ("config", "runs"),
+    [
+        (
+            "dynamic_aot_eager_timm",
+            {
+                "inference_timm_models.csv": (
+                    f"{ACCURACY} --backend aot_eager --dynamic-shapes --dynamic-batch-only "
+                    "--device cuda --inference --bfloat16"
+                ),
+                "training_timm_models.csv": (
+                    f"{ACCURACY} --backend aot_eager --dynamic-shapes --dynamic-batch-only "
+                    "--device cuda --training --amp"
+                ),
+            },
+        ),
+        (
+            "aot_inductor_huggingface",
+            {
+                "inference_huggingface.csv": (
+                    f"{ACCURACY} --export-aot-inductor --device cuda --inference --bfloat16"
+                )
+            },
+        ),
+        (
+            "cpu_inductor_amp_freezing_timm",
+            {
+                "inference_timm_models.csv": (
+                    f"{ACCURACY} --inductor --device cpu --inference --amp --freezing"
+                )
+            },
+        ),
+        (
+            "dynamic_cpu_aot_inductor_freezing_torchbench",
+            {
+                "inference_torchbench.csv": (
+                    f"{ACCURACY} --export-aot-inductor --dynamic-shapes --dynamic-batch-only "
+                    "--device cpu --inference --float32 --freezing"
+                )
+            },
+        ),
+        (
+            "inductor_timm_perf",
+            {
+                "inductor_no_cudagraphs_timm_models_amp_training_cuda_accuracy.csv": (
+                    "--accuracy --no-translation-validation --training --amp --backend inductor "
+                    "--disable-cudagraphs --device cuda"
+                ),
+                "inductor_aot_inductor_timm_models_bfloat16_inference_cuda_performance.csv": (
+                    "--performance --cold-start-latency --inference --bfloat16 "
+                    "--export-aot-inductor --disable-cudagraphs --device cuda"
+                ),
+            },
+        ),
+    ],
+)
+def test_a_config_passes_the_flags_that_upstream_does(config, runs):
+    planned = {run.run.output: " ".join(run.run.flags) for run in plan(config).runs}
+    assert planned.items() >= runs.items()
+    assert len(planned) == (21 if config.endswith("_perf") else len(runs))
 
 
 OWN = """

@@ -7,13 +7,17 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from compilegate import UsageError
+from compilegate import CompilegateError, UsageError
 from compilegate.catalog.project import load_project
 from compilegate.ci.github import GitHub
+from compilegate.cli import submit
 from compilegate.cli.matrix import matrix
+from compilegate.reports.merge import merge
+from compilegate.reports.text import as_annotations
 from compilegate.store.targets import Key
 from compilegate_runner.records import Site
 from helpers import ROOT, commit, execute, git, record, save
@@ -233,6 +237,31 @@ def test_a_new_graph_break_is_an_annotation_on_its_line(repo):
         "::error file=models.py,line=3,title=a%2Cb in cfg run::graph_breaks is 1"
     )
     assert line.endswith("print(x) (print, 100%25 ::warning::)")
+
+
+def test_there_are_no_more_annotations_than_a_step_shows(repo):
+    sites = tuple(Site("print", f"models.py:{line}", "print(x)") for line in range(1, 30))
+    broken = replace(record("a", graph_breaks=29), breaks=sites)
+    report = merge({repo.root: save(repo.root / "run.csv", broken, strict=True)})
+    assert len(as_annotations(report, repo.root, repo.root)) == 10
+
+
+def test_a_job_in_a_hidden_partition_is_waited_for(tmp_path, monkeypatch):
+    (squeue := tmp_path / "squeue").touch(0o755)
+    squeue.write_text(
+        f'#!/bin/sh\ncase "$*" in *--all*) mkdir {tmp_path}/seen && echo 7;; esac\ntrue'
+    )
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(submit, "_POLL_SECONDS", 0)
+    submit._wait({"cfg-1": SimpleNamespace(job_id="7", paths=SimpleNamespace(stdout="log"))})
+    assert (tmp_path / "seen").exists()
+
+
+def test_a_server_that_keeps_failing_is_no_fault_of_the_users(github):
+    github.refusals += [(503, {})] * 5
+    with pytest.raises(CompilegateError, match="does not answer") as error:
+        GitHub(sleep=lambda _: None).labels(1)
+    assert not isinstance(error.value, UsageError)
 
 
 def test_the_workflows_script_adds_results_to_the_history_branch(tmp_path):

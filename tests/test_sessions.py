@@ -51,6 +51,22 @@ def test_a_laptop_adapts_and_says_so_but_ci_never_does(repo):
     assert chosen.code == 0 and "PARTIAL" in chosen.out
 
 
+@no_gpu
+def test_a_gpu_config_that_ran_on_the_cpu_is_partial_and_no_evidence_for_a_bump(
+    with_checkout, tmp_path
+):
+    repo = with_checkout
+    done = repo.nox("-s", "dynamo_eager_mine")
+    assert done.code == 0 and "PARTIAL: 2 of 2 compared (no cuda device" in done.out, done.text
+    assert done.out.rstrip().endswith("it would fail in CI, which is strict")
+    assert repo.cli("report", RESULTS, CI="true").code == 1
+    commit(tmp_path / "torchbench", {"later": ""})
+    repo.write("pyproject.toml", TABLE.replace("true", "false"))
+    commit(repo.root, {".gitignore": "__pycache__"})
+    done = repo.nox("-s", "bump", "--", "torchbench")
+    assert done.code == 1 and "Pass --device cpu" in done.text, done.text
+
+
 def test_each_pin_set_keeps_its_own_results_and_a_filter_may_leave_a_shard_empty(repo):
     repo.write(
         "pyproject.toml",

@@ -15,6 +15,8 @@ from compilegate.gate import judge
 from compilegate.gate.checks import Speed, median_interval
 from compilegate.gate.judge import Kind, judge_exact
 from compilegate.gate.worse import Target
+from compilegate.store.results import read_results
+from compilegate.store.targets import update_targets
 from compilegate.upstream.target_files import read_upstream_targets
 from helpers import FAULTS
 
@@ -131,6 +133,16 @@ def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo):
         "models.py", (repo.root / "models.py").read_text().replace("nn.GELU()", "*[nn.GELU()] * 9")
     )
     assert "REGRESSION mlp" in repo.nox("-s", "own").out
+
+
+def test_a_failing_neighbour_does_not_keep_a_slowdown_from_failing(repo):
+    only = "--only models.py:mlp --only models.py:eager_raises"
+    config(repo, f"output = 's.csv'\ngate = ['speedup']\nflags = '--performance -n7 {only}'")
+    assert "INCONCLUSIVE mlp" in repo.nox("-s", "own").out
+    ((key, speedup),) = read_results(repo.root / RESULTS / "s.json").gated_values
+    update_targets(repo.root / "baselines/default/targets.csv", {key: 100 * speedup})
+    done = repo.nox("-s", "own")
+    assert "REGRESSION mlp" in done.out and "rounds: 2" in done.out, done.text
 
 
 def test_bench_records_a_compile_cost_as_a_target(repo):

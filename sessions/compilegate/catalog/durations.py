@@ -55,7 +55,7 @@ def record_durations(folder: Path, records: Iterable[tuple[str, bool, Record]]) 
         known[suite, record.name] = new
         changed.add((suite, record.name))
     rows = [
-        [*key, *(f"{each:.1f}" if each else "" for each in values)]
+        [*key, *(f"{value:.1f}" if value else "" for value in values)]
         for key, values in sorted(known.items())
     ]
     write_text(folder / _FILE, title("durations", VERSION) + as_csv([_COLUMNS, *rows]))

@@ -48,6 +48,11 @@ class PlannedRun:
         return [entry.model.name for entry in self.selection.entries] if self.selection else []
 
     @property
+    def unmatched(self) -> tuple[str, ...]:
+        """The rows of its batch sizes that name no model."""
+        return self.selection.unmatched if self.selection else ()
+
+    @property
     def command(self) -> tuple[str, ...]:
         """What would make this run outside its session."""
         if self.selection is None:

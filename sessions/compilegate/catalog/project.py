@@ -76,7 +76,7 @@ class Project:
         return self.root / ".compilegate" / "results"
 
     def suite(self, name: str) -> Suite:
-        known = {**{each.report_name: each for each in self.suites.values()}, **self.suites}
+        known = {**{suite.report_name: suite for suite in self.suites.values()}, **self.suites}
         if name not in known:
             raise unknown("suite", name, self.suites)
         return known[name]
@@ -112,7 +112,9 @@ class Project:
                 return [(config, int(number))]
         elif config := self.config(name):
             return [(config, shard) for shard in range(1, config.shards + 1)]
-        shards = (each.session(n + 1) for each in self.configs.values() for n in range(each.shards))
+        shards = (
+            listed.session(n + 1) for listed in self.configs.values() for n in range(listed.shards)
+        )
         raise unknown("session", name, [*shards, *self.configs])
 
     def config(self, name: str) -> Config | None:
@@ -124,7 +126,9 @@ class Project:
         config = parse_config(name, {}, f"config {name}", self.root, self.suites)
         kind = (config.row.suite, config.kind)
         like = (
-            each.shards for each in self.configs.values() if (each.row.suite, each.kind) == kind
+            listed.shards
+            for listed in self.configs.values()
+            if (listed.row.suite, listed.kind) == kind
         )
         keys: dict[str, Any] = {"shards": next(like, 1)}
         if config.options.dynamic_batch_only and config.kind == "accuracy":  # as upstream has it
@@ -184,7 +188,7 @@ def own_table(pyproject: Path) -> tuple[ProjectRow, str]:
     for wanted in ("tool", "compilegate"):
         if not isinstance(table, Mapping):
             raise UsageError(f"{shown(pyproject)}: `tool` must be a table.")
-        table = next((each for key, each in table.items() if key.strip().lower() == wanted), {})
+        table = next((value for key, value in table.items() if key.strip().lower() == wanted), {})
     where = f"{shown(pyproject)} [tool.compilegate]"
     return read_row(ProjectRow, table, where), where
 

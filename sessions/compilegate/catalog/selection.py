@@ -45,7 +45,7 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
     for name in options.exclude_exact:
         if ":" not in name and not suite.has_checkout:
             suite.find(name)
-    kept = [each for each in entries if _wanted(each.model, options)]
+    kept = [entry for entry in entries if _wanted(entry.model, options)]
     if not kept:
         if not suite.entries:
             raise UsageError(
@@ -96,13 +96,13 @@ def partition(options: Options) -> tuple[int, int]:
 
 def _named(suite: Suite, options: Options) -> list[Entry]:
     found = (suite.find(name) for name in options.only)
-    entries = list({(each.model.name, each.model.target): each for each in found}.values())
-    uses = Counter(each.model.name for each in entries)
+    entries = list({(entry.model.name, entry.model.target): entry for entry in found}.values())
+    uses = Counter(entry.model.name for entry in entries)
     return [
-        replace(each, model=replace(each.model, name=each.selector))
-        if each.selector and uses[each.model.name] > 1
-        else each
-        for each in entries
+        replace(entry, model=replace(entry.model, name=entry.selector))
+        if entry.selector and uses[entry.model.name] > 1
+        else entry
+        for entry in entries
     ]
 
 

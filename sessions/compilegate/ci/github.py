@@ -63,7 +63,7 @@ class GitHub:
         )
 
     def labels(self, number: int) -> list[str]:
-        return [each["name"] for each in self._pages(f"issues/{number}/labels")]
+        return [label["name"] for label in self._pages(f"issues/{number}/labels")]
 
     def set_comment(self, number: int, marker: str, body: str) -> str:
         """Create or update the one comment that starts with ``marker``. Returns its address."""
@@ -71,7 +71,8 @@ class GitHub:
         def find() -> Any:
             comments = self._pages(f"issues/{number}/comments")
             return next(
-                (each for each in comments if (each["body"] or "").startswith(marker)), None
+                (comment for comment in comments if (comment["body"] or "").startswith(marker)),
+                None,
             )
 
         fields = {"body": fitted(f"{marker}\n{body}")}
@@ -83,7 +84,7 @@ class GitHub:
         def find() -> Any:
             head = f"{self.repository.partition('/')[0]}:{branch}"
             pulls = self._pages("pulls", {"state": "open", "head": head})
-            return next((each for each in pulls if each["head"]["ref"] == branch), None)
+            return next((pull for pull in pulls if pull["head"]["ref"] == branch), None)
 
         fields = {"title": title, "body": fitted(body)}
         return self._upsert(find, "pulls", "pulls/{number}", fields, {"head": branch, "base": base})

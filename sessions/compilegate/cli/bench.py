@@ -17,7 +17,7 @@ EXAMPLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("suite", help="timm, huggingface, torchbench, custom, or one of your own")
+    parser.add_argument("suite", help="a suite, such as timm, custom, or one of your own")
     add_flags(parser)
 
 

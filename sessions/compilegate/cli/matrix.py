@@ -31,7 +31,12 @@ EXAMPLES = ("pull", "periodic --selected inductor_timm")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("workflows", nargs="+", metavar="WORKFLOW", help="pull, periodic, nightly, or your own")
+    add(
+        "workflows",
+        nargs="+",
+        metavar="WORKFLOW",
+        help="one of pull, periodic and nightly, or your own",
+    )
     add("--label", action="append", default=[], help="a label test-config/<name> keeps that config")
     add(
         "--event",

@@ -29,8 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(session: str, json: bool, user: Options) -> int:
     project = load_project()
     plans = [make_plan(project, *shard, user) for shard in project.sessions(session)]
-    selection = plans[0].runs[0].selection
-    for text in (*plans[0].notices, *(selection.unmatched if selection else ())):
+    for text in (*plans[0].notices, *plans[0].runs[0].unmatched):
         notice(text)
     if json:
         say(as_json(_document(plans, whole_config=session == plans[0].config.name)).rstrip())

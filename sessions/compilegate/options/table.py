@@ -361,5 +361,5 @@ class Options:
 
 
 OPTIONS: Mapping[str, Option] = MappingProxyType(
-    {each.name: each.metadata["option"] for each in fields(Options) if each.init}
+    {row.name: row.metadata["option"] for row in fields(Options) if row.init}
 )

@@ -155,7 +155,7 @@ def _heed_notices(plan: Plan) -> None:
     first = plan.runs[0]
     for text in plan.notices:
         notice(text)
-    for problem in first.selection.unmatched if first.selection else ():
+    for problem in first.unmatched:
         if first.options.is_strict:
             raise UsageError(f"{problem} Correct that row, or pass --no-strict.")
         notice(f"{problem} That batch size is not used.")

@@ -70,9 +70,10 @@ def claimed(folder: Path, session: str, bench: Plan | None = None) -> Iterator[N
     with locked(f"out-{digest(place.resolve())}", f"another run in {place}"):
         if bench:
             discard(place)
-        for path in [] if bench else sorted(folder.rglob("*.json")):
-            if (earlier := earlier_results(path)) and earlier.place.session == session:
-                discard(path.with_suffix(".csv"))
+        else:
+            for path in sorted(folder.rglob("*.json")):
+                if (earlier := earlier_results(path)) and earlier.place.session == session:
+                    discard(path.with_suffix(".csv"))
         yield
 
 

@@ -142,7 +142,7 @@ def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:
                 case {"event": "started", "model": int(index)}:
                     progress.started(job.models[index].name)
                 case {"event": "progress", "text": text}:
-                    notice(one_line(text))
+                    notice(one_line(run.redact(text)))
                 case {"event": "ready", "record": preflight, "jobs": jobs}:
                     _heed_preflight(Record.from_json(preflight), job, jobs, recorder)
                 case {"event": "finished", "record": finished}:

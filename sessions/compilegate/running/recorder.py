@@ -67,7 +67,7 @@ class Recorder:
         self._done.update(absent)
         if absent:
             notice(f"[{len(self._done)}/{len(known)}] not run: {one_line(', '.join(absent))}")
-        for record in (record for record in records if record.name not in absent):
+        for record in (known[record.name] for record in records if record.name not in absent):
             self._done.add(record.name)
             progress = f"[{len(self._done)}/{len(known)}]"
             notice(f"{progress} {one_line(record.name)}: {record.status}{self._aside(record)}")

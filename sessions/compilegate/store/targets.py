@@ -32,7 +32,7 @@ def read_targets(path: Path) -> dict[Key, Target]:
     sheet, targets = Sheet(path, _COLUMNS), {}
     check_title(sheet, "targets", VERSION)
     for line, (*names, target, margin) in sheet.rows(_COLUMNS):
-        key = Key(*(each or "" for each in names))
+        key = Key(*(name or "" for name in names))
         value, allowed = sheet.number(line, "target", target), sheet.number(line, "margin", margin)
         if key in targets or not (value and value > 0 and allowed is not None and 0 <= allowed < 1):
             raise sheet.error(
@@ -49,7 +49,7 @@ def update_targets(path: Path, values: Mapping[Key, float]) -> None:
             margin = targets[key].margin if key in targets else default_margin(key.metric)
             targets[key] = Target(value, margin)
         rows = [
-            [*key, f"{each.value:.12g}", f"{each.margin:g}"]
-            for key, each in sorted(targets.items())
+            [*key, f"{target.value:.12g}", f"{target.margin:g}"]
+            for key, target in sorted(targets.items())
         ]
         write_text(path, title("targets", VERSION) + as_csv([_COLUMNS, *rows]))

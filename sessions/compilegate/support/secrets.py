@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -23,7 +24,7 @@ _SHAPES = re.compile(
     r"(?<=://)(?!git@)[^/\s@]+(?=@)"
     r"|\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,})"
 )
-_QUERY = re.compile(r"(https?://[^\s?\"'`]+\?)[^\s\"'`)]+")
+_QUERY = re.compile(r"(https?://[^\s?\"'`]+\?)[^\s\"'`)\\]+")
 _PATH = re.compile(r"(https?://[^\s/\"'`]+/)[^\s\"'`)]+")
 
 
@@ -46,7 +47,7 @@ def redactor(variables: Mapping[str, str], private: Collection[str]) -> Callable
         part
         for name, value in variables.items()
         if name in private or is_secret(name, value)
-        for part in (_url_parts(value) if name in _INDEXES else [value, *value.split("\n")])
+        for part in (_url_parts(value) if name in _INDEXES else _forms(value))
         if len(part) >= _SHORTEST
     ]
 
@@ -83,6 +84,11 @@ def without_password(line: str) -> str:
 def without_url_paths(text: str) -> str:
     """For an installer's output: any part of an index's address may be its token."""
     return _PATH.sub(r"\1***", text)
+
+
+def _forms(value: str) -> list[str]:
+    """Whole, line by line, and as JSON spells it."""
+    return [value, *value.split("\n"), json.dumps(value)[1:-1]]
 
 
 def _url_parts(urls: str) -> list[str]:

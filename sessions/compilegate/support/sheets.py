@@ -57,7 +57,7 @@ class Sheet:
             if self._header.count(column) > 1:
                 raise UsageError(f"{self.name} has two columns named {column}. Remove one.")
         width, first_column = len(self._header), self._header[0]
-        places = [self._header.index(each) if each in self.columns else 10**9 for each in wanted]
+        places = [self._header.index(name) if name in self.columns else 10**9 for name in wanted]
         reader = csv.reader(
             (line + "\n" for line in self._lines), delimiter=self._delimiter, skipinitialspace=True
         )
@@ -84,10 +84,10 @@ class Sheet:
     def _swallows_rows(self, first: int, last: int) -> bool:
         """A cell may span lines, but not lines that look like rows."""
         spanned = self._lines[first - self._start - 1 : last - self._start - 1]
-        return any(each.count(self._delimiter) >= len(self._header) - 1 for each in spanned)
+        return any(line.count(self._delimiter) >= len(self._header) - 1 for line in spanned)
 
     def other_columns(self, known: Collection[str]) -> list[str]:
-        return [each for each in self._header if each and each not in known]
+        return [name for name in self._header if name and name not in known]
 
     def refuse_misnamed(
         self, gated: Collection[str], needed: Collection[str], known: Collection[str]
@@ -103,7 +103,7 @@ class Sheet:
                 )
 
     def comments(self) -> list[str]:
-        return [each for each in (*self.preamble, *self._lines) if each.startswith("#")]
+        return [line for line in (*self.preamble, *self._lines) if line.startswith("#")]
 
     def error(self, line: int, problem: str) -> UsageError:
         return UsageError(f"{self.name}, line {line}: {problem}.")

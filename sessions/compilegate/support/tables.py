@@ -56,7 +56,7 @@ def keyed(table: object, where: str, keys: Collection[str]) -> dict[str, Any]:
 def field_types(kind: Any) -> Mapping[str, inspect.Type]:
     info = inspect.type_info(kind)
     assert isinstance(info, inspect.DataclassType)
-    return {each.name: each.type for each in info.fields}
+    return {key.name: key.type for key in info.fields}
 
 
 def read_row(kind: type[_Record], table: object, where: str) -> _Record:
@@ -65,9 +65,9 @@ def read_row(kind: type[_Record], table: object, where: str) -> _Record:
     values = keyed(table, where, types)
     if "version" in values:  # first, since a later format may mean other things by its keys
         require_version(typed(values["version"], types["version"], "version", where), 1, where)
-    for each in fields(kind):  # type: ignore[arg-type]
-        if each.name not in values and each.default is each.default_factory is MISSING:
-            raise UsageError(f"{where} has no {each.name}. Add one.")
+    for key in fields(kind):  # type: ignore[arg-type]
+        if key.name not in values and key.default is key.default_factory is MISSING:
+            raise UsageError(f"{where} has no {key.name}. Add one.")
     return kind(**{key: typed(value, types[key], key, where) for key, value in values.items()})
 
 
@@ -95,7 +95,7 @@ def _converted(value: Any, wanted: inspect.Type, key: str, where: str) -> Any:
             return tuple(read_row(kind, row, f"{where}, {key} {number}") for number, row in rows)
         case inspect.VarTupleType(item_type=item):
             items = [value] if isinstance(value, str) else msgspec.convert(value, list)
-            return tuple(_converted(each, item, key, where) for each in items)
+            return tuple(_converted(member, item, key, where) for member in items)
         case inspect.DictType(value_type=item):
             table = msgspec.convert(value, dict)
             return {name.strip(): typed(table[name], item, name, where) for name in table}
@@ -132,5 +132,5 @@ def in_words(wanted: inspect.Type) -> str:
 
 def variables(table: Table) -> dict[str, str]:
     return {
-        name: str(int(each) if isinstance(each, bool) else each) for name, each in table.items()
+        name: str(int(value) if isinstance(value, bool) else value) for name, value in table.items()
     }

@@ -87,7 +87,7 @@ KEYS = (
     "training",
     "inference",
     "freezing",
-    *dict.fromkeys(each.key for each in VARIANTS),
+    *dict.fromkeys(variant.key for variant in VARIANTS),
     _RETIRED,
 )
 
@@ -95,7 +95,7 @@ KEYS = (
 def parse_tag(tag: str) -> frozenset[str]:
     """The keys that are on."""
     words = tag.strip().lower().split("-")
-    if len(words) % 2 or not all(re.fullmatch("true|false", each) for each in words[1::2]):
+    if len(words) % 2 or not all(re.fullmatch("true|false", word) for word in words[1::2]):
         raise UsageError(
             f"DASHBOARD_TAG {tag!r} is not pairs of <key>-true or <key>-false. "
             "For example: inference-true-default-true."

@@ -51,10 +51,10 @@ def read_upstream_targets(path: Path) -> list[UpstreamTarget]:
         targets = [
             _positional(cells, delimiter, f"{shown(path)}, line {line}")
             for line, row in rows
-            if (cells := [each.strip() for each in row if each.strip()])
+            if (cells := [cell.strip() for cell in row if cell.strip()])
             and not cells[0].startswith("#")
         ]
-    if not targets or not all(0 < each.value < float("inf") for each in targets):
+    if not targets or not all(0 < target.value < float("inf") for target in targets):
         raise UsageError(f"{shown(path)} must hold at least one target, and each must be above 0.")
     return targets
 
