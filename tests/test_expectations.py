@@ -46,7 +46,7 @@ def verdict(tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("float32", "fp32"), ("aot_eager", "aot-eager"), ("plain", "default"), ("mlp", "MLP")],
+    [("float32", "fp32"), ("aot_eager", "aot-eager"), ("plain", "default"), ("mlp", "\uff2dLP")],
 )
 def test_a_row_is_read_as_it_was_meant(verdict, old, new):
     assert verdict(HEADER + ROW.replace(old, new)).word == "red"

@@ -20,7 +20,7 @@ from ..options.derived import SCOPE_WORDS
 from ..options.table import BACKENDS, DTYPES, MODES
 from ..support.errors import UsageError, require_version, unknown
 from ..support.files import any_case, as_json, file_name, read_json, shown
-from ..support.sheets import Sheet, as_csv, as_read, check_title, title
+from ..support.sheets import Sheet, as_csv, as_read, check_title, folded, title
 from ..upstream.csv_files import RESULT_COLUMNS, parse_check, respelt
 
 VERSION = 2
@@ -162,7 +162,7 @@ def _read_rows(sheet: Sheet, baseline: Baseline, failures: Iterable[_Failure]) -
     sheet.refuse_misnamed(ours, _COLUMNS[:-1], RESULT_COLUMNS)
     baseline.comments = [line for line in sheet.comments() if not line.startswith("# compilegate")]
     baseline.other_columns = sheet.other_columns(ours)
-    recorded = {(as_read(f.name).casefold(), f.probe, f.scope): f.causes for f in failures}
+    recorded = {(folded(f.name), f.probe, f.scope): f.causes for f in failures}
     groups = (AXES, ("accuracy", "cause", *counters), baseline.other_columns)
     columns, seen = ["name", _PROBE, *(column for group in groups for column in group)], set()
     for line, (model, probe, *cells) in sheet.rows(columns):
@@ -175,7 +175,7 @@ def _read_rows(sheet: Sheet, baseline: Baseline, failures: Iterable[_Failure]) -
             raise sheet.error(line, f"duplicate row for {model} in {scope}. Keep one")
         seen.add((name, scope))
         check = parse_check(sheet, line, expected, counters).as_row()
-        causes = recorded.get((model.casefold(), name[1], scope), ())
+        causes = recorded.get((folded(model), name[1], scope), ())
         if causes and _cause_cell(causes) == _cause_cell(check.causes):
             check = replace(check, causes=causes)
         baseline.rows.setdefault(name, []).append(Row(scope, check))
@@ -215,7 +215,7 @@ def _scope(*written: str) -> Scope:
             raise unknown(axis, word, known)
     # Any other backend or device is a vendor's name, which may well hold a hyphen.
     for axis, word in (("device", device), ("backend", backend)):
-        if word != ANY and (_NO_NAME.fullmatch(word) or (axis == "device" and ":" in word)):
+        if word != ANY and (_NO_NAME.fullmatch(word) or (axis == "device" and not _is_word(word))):
             raise UsageError(f"no run has the {axis} {word!r}. Name one, or write * for any.")
     only_inference = "freezing" in words or backend in ("aot_inductor", "export")
     if (mode, True) in (("training", only_inference), ("inference", "compiled_autograd" in words)):
@@ -223,6 +223,10 @@ def _scope(*written: str) -> Scope:
     options = "+".join(word + words[word] for word in SCOPE_WORDS if word in words) or "plain"
     backend = backend if backend in BACKENDS else written[1]
     return Scope(device, backend, mode, dtype, ANY if ANY in words else options)
+
+
+def _is_word(text: str) -> bool:
+    return text.isascii() and text.isidentifier()
 
 
 def _meant(word: str) -> str:

@@ -6,6 +6,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -161,6 +162,11 @@ def printable(text: str) -> str:
 def as_read(text: str) -> str:
     """What is left of a text once it has been a cell."""
     return _DECORATION.sub("", printable(text)).strip()
+
+
+def folded(name: str) -> str:
+    """The same for all the spellings that a person would take for one name."""
+    return unicodedata.normalize("NFKC", as_read(name)).casefold()
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:

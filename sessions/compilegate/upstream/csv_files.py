@@ -14,7 +14,7 @@ from compilegate_runner.records import COUNTERS, Cause, Record, Status
 from ..gate.checks import COUNTS, UPSTREAM_BREAKS, Check, Name, Speed, with_true_breaks
 from ..gate.worse import SENTENCE
 from ..support.errors import UsageError, unknown
-from ..support.sheets import Sheet, as_read
+from ..support.sheets import Sheet, folded
 
 # Each column of counts is named after its counter.
 _COUNTED = (*(count.column for count in COUNTS.values()), "unique_graphs")
@@ -70,9 +70,9 @@ def respelt(rows: Mapping[Name, _Row], names: Iterable[str]) -> dict[Name, _Row]
     exact = set(names)
     if all(name in exact for name, _ in rows):
         return dict(rows)
-    spellings = {as_read(name).casefold(): name for name in exact}
+    spellings = {folded(name): name for name in exact}
     matched = [
-        (name if name in exact else spellings.get(name.casefold(), name), probe)
+        (name if name in exact else spellings.get(folded(name), name), probe)
         for name, probe in rows
     ]
     if len(set(matched)) < len(matched):
