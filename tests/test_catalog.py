@@ -364,7 +364,7 @@ def test_listing_needs_only_nox_and_a_bare_nox_runs_nothing():
     assert not {"torch", "requests"} & {
         line.split("|")[-1].strip() for line in listing.text.splitlines()
     }
-    assert "Running session" not in execute(nox, ROOT).text
+    assert "Running session" not in (text := execute(nox, ROOT).text) and "Encoding" not in text
     for tag, wanted in (
         ("aot_eager", "aot_eager_timm-1"),
         ("timm", "inductor_timm-2"),

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from compilegate_runner.records import Status
+from compilegate_runner.records import Status, Trait
 
 from ..catalog.plan import Plan, PlannedRun, make_plan, with_dashboard_tag
 from ..catalog.project import Project, pin_sets
@@ -227,9 +227,9 @@ def _carry_out(run: Execution) -> Results:
             *(model.failing(Status.INFRA_ERROR, cause) for model in recorder.results.models)
         )
         return recorder.results
-    failed = any(
-        model.status not in (Status.PASS, Status.NOT_RUN) for model in recorder.results.models
-    )
+    # A model that ran to its end had the variables that it needs.
+    statuses = {model.status for model in recorder.results.models} - {Status.NOT_RUN}
+    failed = not all(status.has(Trait.COUNTED) for status in statuses)
     if failed and (names := withheld(run.workspace.env, planned)):
         notice(f"models did not see {', '.join(names)}; pass_env or --pass-env lets one through")
     return recorder.results

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import math
 import os
 import re
 import uuid
 from pathlib import Path
 from typing import Any
-
-from charset_normalizer import from_bytes
 
 from .errors import UsageError
 
@@ -33,6 +32,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_text(path: Path, limit: int = MEGABYTE) -> str:
     """A file that people edit, in any of the encodings and line endings that editors save."""
+    from charset_normalizer import from_bytes  # late: a pinned env, which may lack it, reads none
+
+    logging.getLogger("charset_normalizer").setLevel(logging.WARNING)  # nox shows every level
     # With a sample of one character, the first encoding that fits wins: no language is guessed.
     text = from_bytes(
         read_bytes(path, limit),
