@@ -67,7 +67,7 @@ def configure(settings: Settings) -> ExitStack:
         *(_inductor_switch(key, value) for key, value in _inductor_options(settings).items()),
     ]
     switches += [(torch._dynamo.config, name, "") for name in _OVERRIDES if _has_switch(name)]
-    if settings.device != "cpu" and not settings.keeps_tf32:
+    if settings.device != "cpu" and not settings.as_called:
         switches += _tf32_switches(allowed=not exact)
     # Not for accuracy runs, as upstream has it: Inductor then falls back to eager for scatters
     # and the like, which hides the bugs that users meet in them.
@@ -130,7 +130,8 @@ def _inductor_switch(key: str, value: Any) -> tuple[Any, str, Any]:
 
 
 def compile_arguments(settings: Settings, backend: object = None) -> dict[str, Any]:
-    mode = settings.compile_mode if (backend or settings.backend) == "inductor" else ""
+    takes_mode = settings.as_called or (backend or settings.backend) == "inductor"
+    mode = settings.compile_mode if takes_mode else ""
     if mode == "max-autotune" and not settings.cudagraphs:
         mode = "max-autotune-no-cudagraphs"
     return {

@@ -60,10 +60,17 @@ def missing(trial: Trial, effects: Mapping[str, Any], generated: Sequence[str]) 
     # Inductor writes a smaller constant into its kernels. On a CPU it tunes only frozen weights.
     has_weights = any(weight.data.numel() > 8 for weight in trial.subject.module.parameters())
     can_tune = bool(_TUNABLE.search(code)) and (settings.device != "cpu" or settings.freezing)
-    freezes = settings.freezing and not settings.training and settings.backend != "aot_inductor"
+    freezes = torch._inductor.config.freezing or settings.backend_options.get("freezing")
+    freezes = freezes and not (settings.training or trial.model.needs_grad)
+    is_ignored = settings.as_called and settings.backend.startswith(("eager", "aot_eager"))
     wraps = settings.backend == "inductor" and torch._inductor.config.cpp_wrapper
     asked = {
-        "freezing": (freezes and has_weights, "frozen_parameters"),
+        "freezing": (
+            freezes and has_weights and settings.backend != "aot_inductor",
+            "frozen_parameters",
+        ),
+        "the mode": (is_ignored and settings.compile_mode not in ("", "default"), ""),
+        "the options": (is_ignored and settings.backend_options, ""),
         "cudagraphs": (settings.records_cudagraphs, "cudagraphs_recorded"),
         "the C++ wrapper": (wraps and bool(code), "cpp_wrapper"),
         "compiled autograd": (settings.compiled_autograd, "autograd_captures"),

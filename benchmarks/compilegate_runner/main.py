@@ -21,9 +21,6 @@ from .processes.pool import Abandoned, Assignment, Limits, Pool
 from .protocol import Job, PytestJob, Settings
 from .records import Record, Status, Trait
 
-# Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
-_GC_THRESHOLDS = (200_000, 20, 100)
-
 
 def main(arguments: list[str]) -> int:
     """Each command imports what it needs: ``serve`` must not import torch unless it will fork."""
@@ -140,8 +137,7 @@ def _preload(job: Job) -> None:
     keep_kernels(job.kernel_store, job.scratch, job.settings.device)
     preflight.warm_up(job)
     torch.set_num_threads(threads)
-    gc.freeze()  # or collections in the workers would touch, and so copy, every page
-    gc.set_threshold(*_GC_THRESHOLDS)
+    starting.collect_seldom()
 
 
 def _limits(job: Job, machine: dict[str, Any]) -> Limits:

@@ -43,7 +43,9 @@ def leaves(value: Any, name: str, *, actors: bool = True) -> Iterator[tuple[str,
 
     def visit(value: Any, name: str, within: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         kind = type(value).__name__.removeprefix("immutable_")
-        if isinstance(value, (Tensor, *PLAIN)) or (not actors and is_actor(value)):
+        if isinstance(value, (Tensor, enum.Enum, range, *PLAIN)) or (
+            not actors and is_actor(value)
+        ):
             yield name, value
         elif (tensor := as_tensor(value)) is not None:
             yield name, tensor

@@ -94,7 +94,7 @@ class Settings:
     threads: int | None = None
     # Only the assertion sets these, from what holds where it is called.
     grad_mode: str = ""  # no_grad or inference_mode
-    keeps_tf32: bool = False
+    as_called: bool = False  # TF32 stays as it is, and any backend is given the mode
 
     @property
     def training(self) -> bool:

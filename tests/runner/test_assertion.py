@@ -275,6 +275,11 @@ def test_an_error_that_the_model_itself_suppresses_is_red():
     assert record.status is Status.NO_GRAPH and "suppress_errors" in record.cause
 
 
+def test_a_mode_that_the_backend_ignores_is_no_pass():
+    said = failure(Modal(), rows(), backend="eager", mode="max-autotune", training=True)
+    assert "no_signal: the mode had no effect" in said
+
+
 def test_no_tolerance_means_equal_bits():
     assert checked(Modal(), tolerance=0).status is Status.PASS
     assert checked(Modal(), backend=faulty.last_bit).status is Status.PASS

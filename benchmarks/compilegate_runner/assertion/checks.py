@@ -81,7 +81,7 @@ def checks_of(asked: Check, training: bool | None) -> list[Check]:
     tensors = [*State.of(subject).tensors().values(), *subject.inputs.tensors().values()]
     kinds = (tensor.device.type for tensor in tensors)
     device = next((kind for kind in kinds if kind not in ("cpu", "meta")), "cpu")
-    settings = replace(asked.settings, device=device, dtype=OWN_DTYPES, keeps_tf32=True)
+    settings = replace(asked.settings, device=device, dtype=OWN_DTYPES, as_called=True)
     if hasattr(torch, "get_autocast_dtype") and torch.is_autocast_enabled(device):
         amp_dtype = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
         settings = replace(settings, dtype="amp", amp_dtype=amp_dtype)

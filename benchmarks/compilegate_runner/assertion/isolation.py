@@ -6,7 +6,6 @@ import atexit
 import contextvars
 import faulthandler
 import functools
-import gc
 import os
 import re
 import sys
@@ -135,6 +134,7 @@ def _work(check: Check, kept: tuple[str, str], assignment: Assignment) -> None:
     result = Path(assignment.result)
     earlier = left.record if (left := Note.read(result)) else None
     check = replace(check, model=replace(check.model, name=str(assignment.model)))
+    starting.collect_seldom()
     torch._dynamo.reset()
     # Two checks share the cores, but two threads are kept, so that kernels are still parallel.
     torch.set_num_threads(min(torch.get_num_threads(), max(2, assignment.compile_threads)))
@@ -151,7 +151,6 @@ def _fork(checks: Sequence[Check], kept: tuple[str, str], assignment: Assignment
     def work(assignment: Assignment) -> None:
         assert assignment.model is not None
         atexit._clear()  # the user's hooks would delete the user's temporary files
-        gc.freeze()
         if compilers := sys.modules.get("torch._inductor.async_compile"):
             compilers.AsyncCompile.pool.cache_clear()  # its threads are gone
         sys.stdout = sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115

@@ -46,6 +46,12 @@ def fork(work: Callable[[Assignment], None], assignment: Assignment, *private_fd
     return run_to_the_end(start)
 
 
+def collect_seldom() -> None:
+    gc.freeze()  # or collections in a fork would touch, and so copy, every page
+    # Dynamo and Inductor allocate millions of long-lived objects; rescanning them is wasted time.
+    gc.set_threshold(200_000, 20, 100)
+
+
 def run_to_the_end(work: Callable[[], None]) -> NoReturn:
     code = 1
     try:
