@@ -54,7 +54,9 @@ class Taps:
             return value
         while name in self.seen:  # a layer that is called again
             name += "'"
-        self.seen[name] = value.detach().clone()
+        # Inductor drops a clone. torch 2.11 then returns one tensor as both this and the block's
+        # output, which so loses its gradient.
+        self.seen[name] = value.detach().neg().neg()
         if name not in self.dictated:
             return value
         dictated = self.dictated[name].to(value.dtype)
