@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import copy
 import enum
 import functools
 import gc
 import sys
+import threading
+import weakref
 from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -20,8 +23,13 @@ from torch import Tensor, nn
 PLAIN = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
 _NAMED = (type, ModuleType, enum.Enum, torch.layout, torch.memory_format, torch.Generator)
 _SEQUENCES = (list, tuple, deque, UserList)
-_OPEN = (FunctionType, MethodType, functools.partial, SimpleNamespace, UserDict, UserList)
+_OPEN = (
+    *(FunctionType, MethodType, functools.partial, SimpleNamespace, UserDict, UserList),
+    *(argparse.Namespace, threading.local, weakref.WeakKeyDictionary, weakref.WeakValueDictionary),
+)
+HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _MACHINERY = ("_pytest", "pytest", "numpy", "sympy", "triton")
+_UNIQUE = ("_thread", "threading", "_io")  # locks and files
 _DEEPEST = 64
 
 
@@ -43,7 +51,9 @@ def leaves(value: Any, name: str, *, actors: bool = True) -> Iterator[tuple[str,
 
     def visit(value: Any, name: str, within: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         kind = type(value).__name__.removeprefix("immutable_")
-        if isinstance(value, (Tensor, enum.Enum, range, *PLAIN)) or (
+        if isinstance(value, Tensor) and value.is_meta:
+            yield name, f"<meta tensor of {value.dtype}, {list(value.shape)}>"
+        elif isinstance(value, (Tensor, enum.Enum, range, *PLAIN)) or (
             not actors and is_actor(value)
         ):
             yield name, value
@@ -67,10 +77,30 @@ def tensors_in(value: Any, name: str = "") -> dict[str, Tensor]:
 
 def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     """Copy a nest with each tensor replaced. One that appears twice stays one, as actors do."""
-    found = {id(leaf): leaf for _, leaf in leaves(value, "", actors=False)}
-    memo = {key: leaf for key, leaf in found.items() if is_actor(leaf)}
-    memo.update({key: change(leaf) for key, leaf in found.items() if isinstance(leaf, Tensor)})
+    memo: dict[int, Any] = {}
+    waiting, seen = [value], {}
+    while waiting:
+        if id(part := waiting.pop()) in seen:
+            continue
+        seen[id(part)] = part
+        if is_actor(part) or type(part) is object or type(part).__module__ in _UNIQUE:
+            memo[id(part)] = part
+        elif isinstance(part, Tensor):
+            memo[id(part)] = part if part.is_meta else _like(part, change(part))
+        else:
+            waiting += [member for _, member in _members(part)][::-1]
     return copy.deepcopy(value, memo)
+
+
+def _like(old: Tensor, new: Tensor) -> Tensor:
+    """With the class and the marks that a model may ask about."""
+    if new is old or type(new) is not Tensor:
+        return new
+    if type(old) is nn.Parameter and new.is_leaf:
+        new = nn.Parameter(new, new.requires_grad)
+    if type(old) in (Tensor, nn.Parameter):
+        vars(new).update({k: v for k, v in vars(old).items() if not k.startswith("_dynamo")})
+    return new
 
 
 def is_actor(value: Any) -> bool:
@@ -108,7 +138,9 @@ def attributes(value: Any) -> dict[str, Any]:
     for name in slots_of(value):
         with suppress(AttributeError):
             found[name] = object.__getattribute__(value, name)
-    if isinstance(value, FunctionType):
+    if isinstance(value, Tensor) and value.requires_grad:
+        found.update({name: getattr(value, name, None) for name in HOOKS})
+    elif isinstance(value, FunctionType):
         found["defaults"] = (value.__defaults__, value.__kwdefaults__)
         for name, cell in cells_of(value).items():
             with suppress(ValueError):  # a variable that was never set
@@ -163,7 +195,8 @@ def _members(value: Any) -> list[tuple[str, Any]]:
 def _hides_its_contents(value: Any) -> bool:
     if isinstance(value, (*_NAMED, *_OPEN, *_SEQUENCES, Mapping, set, frozenset, nn.Module)):
         return False
-    if isinstance(value, Iterator) and not hasattr(value, "__dict__"):
+    is_array = type(value).__name__ == "ndarray" and value.dtype.hasobject
+    if is_array or (isinstance(value, Iterator) and not hasattr(value, "__dict__")):
         return True
     if is_machinery(type(value).__module__) and not _is_native(value):
         return holds_tensors(value)  # a queue or a future, say

@@ -52,6 +52,7 @@ class Model:
     extra_packages: str = ""
     forced_batch_size: int | None = None
     profiler_trace: str = ""  # the file to write one to, in a timed run
+    probes_failures: bool = False  # its example may be known to fail, and the probes go on
     stops_early: bool = False  # at the first variant of a probe that fails
 
     @property

@@ -1,5 +1,6 @@
 """The assertion's default verdict: what it compares, what it is not fooled by, and what it says."""
 
+import argparse
 import dataclasses
 import functools
 import itertools
@@ -91,6 +92,15 @@ class InAClass(nn.Module):
         return x + InAClass.table
 
 
+def in_a_namespace(space):
+    def lookup(x):
+        if space.table is None:
+            space.table = torch.sin(x.new_ones(8))
+        return x + space.table
+
+    return lookup
+
+
 def in_a_closure():
     cache = []
 
@@ -103,7 +113,15 @@ def in_a_closure():
 
 
 @pytest.mark.parametrize(
-    "model", [in_a_dict, in_a_global, InAClass(), in_a_closure(), lambda x: in_a_dict(x) * 2]
+    "model",
+    [
+        in_a_dict,
+        in_a_global,
+        InAClass(),
+        in_a_closure(),
+        lambda x: in_a_dict(x) * 2,
+        in_a_namespace(argparse.Namespace(table=None)),
+    ],
 )
 def test_eager_fills_no_cache_for_the_compiled_side(model):
     only_the_fault_is_red(model, faulty.wrong_sin, "output")
@@ -156,6 +174,65 @@ def test_the_gradient_of_whatever_requires_one_is_compared():
     only_the_fault_is_red(lambda x: net(x) + torch.tanh(SHIFT), faulty.cut_tanh, "gradient.*SHIFT")
     only_the_fault_is_red(lambda x: x + torch.tanh(x), faulty.cut_tanh, "gradient of input 0")
     assert shift.grad is SHIFT.grad is net.weight.grad is None
+
+
+def test_an_input_that_is_changed_in_place_still_has_its_gradient_compared():
+    only_the_fault_is_red(lambda x: x.relu_() + torch.tanh(x), faulty.cut_tanh, "of input 0")
+
+
+def test_an_input_keeps_what_a_model_may_ask_of_it():
+    def model(x, weight, mode):
+        is_as_given = mode is sentinel and isinstance(weight, nn.Parameter) and x.tag
+        return torch.sin(x) if is_as_given else x + 1
+
+    x, sentinel = rows(), object()
+    x.tag = True
+    only_the_fault_is_red(model, faulty.wrong_sin, "output", (x, nn.Parameter(rows()), sentinel))
+
+
+def test_gradients_and_hooks_that_the_model_came_with_are_lent_too():
+    weight = nn.Parameter(torch.ones(8))
+    weight.grad = torch.rand(8)
+    assert "output" in checked(lambda x: x + torch.sin(weight.grad), None, faulty.wrong_sin).cause
+    hooks, counter = [], itertools.count(1)
+
+    @torch.compiler.disable
+    def hook_once():
+        hooks[:] = hooks or [weight.register_hook(lambda gradient: gradient * 2)]
+        return next(counter)
+
+    assert checked(lambda x: x * hook_once() * weight).status is Status.PASS
+    assert not weight._backward_hooks and next(counter) == 1
+
+
+def test_a_scripts_arguments_are_compared():
+    def writing(x, out):
+        out.copy_(torch.sin(x))
+        return x + torch.tanh(x)
+
+    def script(model):
+        model(rows().requires_grad_(), torch.zeros(4, 8)).sum().backward()
+
+    assert checked(writing, (), script=script).status is Status.PASS
+    assert "step 1: input 1" in checked(writing, (), faulty.wrong_sin, script=script).cause
+    record = checked(writing, (), faulty.cut_tanh, script=script)
+    assert "gradient of input 0" in str(record.causes)
+
+
+def test_whole_numbers_and_meta_tensors_can_be_outputs():
+    assert checked(lambda x: int(x.sin().argmax()) + 1).status is Status.PASS
+    assert checked(lambda x: (x.sin(), torch.empty(3, device="meta"))).status is Status.PASS
+
+
+def test_a_known_failure_of_the_example_does_not_turn_the_probes_off():
+    def backend(graph, inputs):
+        run = faulty.slightly_large(graph, inputs)
+        return lambda x: run(x) if x.any() else faulty.cannot_compile(graph, inputs)
+
+    how = {"probes": "values", "training": False}
+    known = re.search(r"known='(.*)'", failure(torch.cos, rows(), backend=backend, **how))[1]
+    assert_compiles(torch.cos, rows(), backend=faulty.slightly_large, known=known, **how)
+    assert "no lowering" in failure(torch.cos, rows(), backend=backend, known=known, **how)
 
 
 def test_training_false_is_inference_alone():
@@ -478,7 +555,7 @@ def test_one_cause_is_reported_once_with_values_and_can_be_excused_until_it_chan
     known = re.search(r"known='(.*)'", said)[1]
     assert_compiles(model, rows(), backend=faulty.wrong_on_zeros, known=known, **how)
     assert "is gone" in failure(model, rows(), backend="eager", known=[known], **how)
-    smaller = known.replace("error 2", "error 0.5")
+    smaller = re.sub(r"[^ ]+ times", "99 times", known)
     assert "worse" in failure(model, rows(), backend=faulty.wrong_on_zeros, known=smaller, **how)
 
 
@@ -493,8 +570,9 @@ def test_a_failure_says_which_side_has_the_nan():
         *({"script": 3}, {"probes": None}, {"probes": "-size"}, {"known": "strides"}),
         *({"mode": "fast"}, {"options": {"no_such": 1}}, {"kwargs": [1]}, {"timeout": 0}),
         {"args": (torch.ones(2), 1, 2, 3), "backend": "eager"},
+        {"loss": lambda output: output.loss, "backend": "eager", "probes": []},
     ],
-    ids=str,
+    ids=lambda wrong: next(iter(wrong)),
 )
 def test_a_wrong_argument_is_a_usage_error(wrong):
     with pytest.raises(UsageError):

@@ -2,6 +2,7 @@
 
 import copy
 import random
+from dataclasses import replace
 
 import faulty
 import models
@@ -164,8 +165,11 @@ def adamw(model):
 def test_gradients_scaled_under_adamw_do_not_pass():
     how = {"script": adamw, "training": True}
     assert_compiles(nn.Linear(8, 2), backend="aot_eager", **how)
-    said = failure(nn.Linear(8, 2), backend=faulty.steep_gradients, **how)
-    assert "before optimizer step 1, gradient of weight" in said and "exp_avg" in said
+    subject = replace(subject_of((nn.Linear(8, 2), ()), "test", has_script=False), script=adamw)
+    record = Check(subject, Model("m", "call", ""), Settings(), faulty.steep_gradients).run()
+    wrong = [cause.tensor for cause in record.causes]
+    assert "before optimizer step 1, gradient of weight" in wrong
+    assert "optimizer 1's exp_avg of weight" in wrong
 
 
 def test_clipping_does_not_hide_scaled_gradients():

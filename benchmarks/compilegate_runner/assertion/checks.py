@@ -52,10 +52,12 @@ class Check:
             try:
                 with failing_as(Status.EAGER_FAIL_TO_RUN):
                     trial = self.trial()
-                if self.optional and not _has_gradients(trial):
-                    return Record(self.model.name, Status.NOT_APPLICABLE)
+                if self.optional:
+                    _find_gradients(trial)
                 record = accuracy.run(trial, compiler, progress, earlier)
             except ModelFailure as failure:
+                if failure.status is Status.NOT_APPLICABLE:
+                    return Record(self.model.name, failure.status, (failure.cause,))
                 return failure.record(self.model.name)
             if (
                 self.locate
@@ -96,20 +98,28 @@ def checks_of(asked: Check, training: bool | None) -> list[Check]:
     return checks
 
 
-def _has_gradients(trial: Trial) -> bool:
+def _find_gradients(trial: Trial) -> None:
     """Leaves the trial in the first form in which eager gives any.
 
     A model that keeps a part of its graph between calls allows only one backward pass.
     """
     subjects = (trial.subject, with_live_inputs(trial.subject))
-    for subject, steps in product(subjects, (trial.settings.iterations, 1)):
+    refusals = []
+    forms = product(subjects, (trial.settings.iterations, 1), (trial.derives_inputs, True))
+    for subject, steps, derives_inputs in forms:
         trial.subject, trial.settings = subject, replace(trial.settings, iterations=steps)
+        trial.derives_inputs, trial.steps_itself = derives_inputs, False
         trial.vary(other_values)
-        with suppress(ModelFailure):
+        try:
             seen = first_eager_run(trial).seen
-            if seen.gradients or seen.unowned_weights:
-                return True
-    return False
+        except ModelFailure as failure:
+            if failure.status is not Status.EAGER_1ST_RUN_FAIL:
+                raise
+            refusals.append(failure.cause)
+            continue
+        if seen.gradients or seen.unowned_weights:
+            return
+    raise ModelFailure(Status.NOT_APPLICABLE, next(iter(refusals), "it gives no gradient"))
 
 
 def _locate(trial: Trial, failure: Record, compiler: Compiler) -> Findings:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 from unittest import mock
@@ -15,10 +15,10 @@ from torch.utils import _pytree as pytree
 
 from ..models.subject import Inputs
 from ..nests import leaves
-from ..tensors import Change, dense, is_real
+from ..tensors import Change, dense, is_real, same_bits
 from .eager import Call
 from .observation import Key, Observation
-from .trial import Trial
+from .trial import Trial, of_inputs
 from .variations import to_fp64
 
 
@@ -36,7 +36,8 @@ class ScriptTrial(Trial):
     ) -> dict[Key, Tensor]:
         assert self.subject.script is not None
         module, settings, calls = self.subject.module, self.settings, 0
-        forward = module.forward
+        forward, optimizers = module.forward, _Optimizers(self, seen)
+        before: dict[Key, Tensor] = {}
         narrowed = settings.dtype in ("bfloat16", "float16")
         dtype = torch.float64 if change is to_fp64 else self.precision if narrowed else None
 
@@ -46,25 +47,32 @@ class ScriptTrial(Trial):
         # The model may be inside a compiled region of its own, which must see nothing of ours.
         @torch.compiler.disable  # type: ignore[untyped-decorator]
         def given(args: Any, kwargs: Any) -> Inputs:
+            nonlocal calls, before
+            calls += 1
+            optimizers.note_inputs(of_inputs(Inputs(args, kwargs), calls))
             if any(map(_needs_cast(settings.device, dtype), pytree.tree_leaves((args, kwargs)))):
                 args, kwargs = pytree.tree_map_only(Tensor, cast, (args, kwargs))
-            return Inputs(args, kwargs)
+            inputs = Inputs(args, kwargs)
+            before = {key: t.detach().clone() for key, t in of_inputs(inputs, calls).items()}
+            return inputs
 
         @torch.compiler.disable  # type: ignore[untyped-decorator]
-        def keep(output: Any) -> None:
-            nonlocal calls
-            calls += 1
+        def keep(output: Any, inputs: Inputs) -> None:
             seen.keep_outputs(output, "output", calls)
+            for key, tensor in of_inputs(inputs, calls).items():
+                if not same_bits(tensor, before.get(key)):
+                    seen.state[key] = tensor.detach().clone()
+                    seen.initial.update({key: before[key]} if key in before else {})
 
         def recorded(*args: Any, **kwargs: Any) -> Any:
+            inputs = given(args, kwargs)
             with torch.compiler.disable(self.autocast)(autocast):
-                output = call(forward, given(args, kwargs))
-            keep(output)
+                output = call(forward, inputs)
+            keep(output, inputs)
             return output
 
         torch._dynamo.eval_frame.skip_code(recorded.__code__)
         module.forward = functools.wraps(forward, updated=())(recorded)  # for its signature
-        optimizers = _Optimizers(self, seen)
         noted = optimizers.noting(torch.autograd.backward)
         with (
             register_optimizer_step_pre_hook(torch.compiler.disable(optimizers.before_step)),
@@ -95,7 +103,14 @@ class _Optimizers:
     def __init__(self, trial: Trial, seen: Observation) -> None:
         self._trial, self._seen = trial, seen
         self._optimizers: dict[torch.optim.Optimizer, None] = {}
+        self._inputs: dict[Key, Tensor] = {}
         self._steps = self._passes = 0
+
+    def note_inputs(self, inputs: Mapping[Key, Tensor]) -> None:
+        known = set(map(id, self._inputs.values()))
+        for key, tensor in inputs.items():
+            if tensor.is_leaf and tensor.requires_grad and id(tensor) not in known:
+                self._inputs[key] = tensor
 
     def noting(self, backward: Callable[..., None]) -> Callable[..., None]:
         """Clipping would hide a wrong scale too, so the norm is noted before any can happen."""
@@ -134,7 +149,7 @@ class _Optimizers:
                         self._seen.gradients[key] = kept
 
     def _weights(self) -> dict[Key, Tensor]:
-        named = self._trial.tensors().items()
+        named = {**self._trial.tensors(), **self._inputs}.items()
         return {key: tensor for key, tensor in named if tensor.is_leaf and tensor.requires_grad}
 
     def _keep_gradients(self, when: str) -> None:

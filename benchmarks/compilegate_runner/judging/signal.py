@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from .eager import Eager
 from .observation import Key, Observation
 from .trial import Trial
 
+_SPENT_GRAPH = re.compile("through the graph a second time|modified by an inplace operation")
 _STUCK = "eager refuses other input values, so code that ignores new inputs would pass"
 
 
@@ -64,7 +66,7 @@ def _run(trial: Trial) -> FirstRun:
         with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
             return FirstRun(trial.observe(eager := Eager()), eager.met_compiled)
     except ModelFailure as failure:
-        freed = "backward through the graph a second time" in str(failure.__cause__)
+        freed = _SPENT_GRAPH.search(str(failure.__cause__))
         if freed and trial.step == 1 and not trial.steps_itself:
             trial.steps_itself = True
             return _run(trial)
@@ -79,7 +81,9 @@ def blindness(trial: Trial, eager: Observation, bounds: Mapping[Key, Bound]) -> 
     """Why a wrong result might match this one. With no ``bounds``, a match is to the bit."""
 
     def live(key: Key, value: Any) -> bool:
-        if not isinstance(value, Tensor) or not value.numel():
+        if not isinstance(value, Tensor):
+            return isinstance(value, int) and value != 0
+        if not value.numel():
             return False
         if key in bounds:
             return bounds[key].can_fail
@@ -95,7 +99,10 @@ def blindness(trial: Trial, eager: Observation, bounds: Mapping[Key, Bound]) -> 
             return f"{key} is a {value.kind}, which cannot be seen into; return its tensors instead"
     outputs = {key: value for key, value in eager.outputs.items() if isinstance(value, Tensor)}
     computed = {key: outputs[key] for key in outputs if key not in eager.passed_through}
-    groups = {"output": computed or {**eager.state, **eager.gradients}}
+    numbers = {key: value for key, value in eager.outputs.items() if isinstance(value, int)}
+    groups: dict[str, Mapping[Key, Any]] = {
+        "output": computed or {**eager.state, **eager.gradients} or numbers
+    }
     if trial.needs_gradients:
         groups["gradient"] = eager.gradients
     for kind, tensors in groups.items():

@@ -43,6 +43,8 @@ class Trial:
         self.running, self.step = subject.inputs, 0  # the batch of the latest call
         self.needs_gradients = settings.training  # without which the check is blind
         self.steps_itself = False  # its calls run their own backward pass, and allow no other
+        # Each call gets inputs that are no leaves, and so may be changed in place.
+        self.derives_inputs = not all(t.is_leaf for t in subject.inputs.tensors().values())
         self.notes_layouts = False
         self.has_dropout = False
         self.cast: Change | None = None  # of the weights and inputs, in every run
@@ -171,11 +173,11 @@ class Trial:
         made, owners = {}, self.tensors() if self.settings.training else {}
         for step, batch in enumerate(self.batches, start=1):
             self.running, self.step = batch, step
-            inputs = self.fresh_inputs(batch, change)
-            self._step(call, inputs, seen, owners, autocast)
-            made.update(_of_inputs(inputs, step))
-            seen.initial.update(_of_inputs(batch, step))
+            inputs = self._step(call, self.fresh_inputs(batch, change), seen, owners, autocast)
+            made.update(of_inputs(inputs, step))
+            seen.initial.update(of_inputs(batch, step))
         if self.settings.training:  # what the calls' own backward passes have left
+            self.state.drop_old_gradients()
             _take_gradients({**self.tensors(), **made}, seen)
         return made
 
@@ -186,8 +188,11 @@ class Trial:
         seen: Observation,
         owners: dict[Key, Tensor],
         autocast: bool,
-    ) -> None:
-        step = self.step
+    ) -> Inputs:
+        step, given = self.step, of_inputs(inputs, self.step)
+        if self.derives_inputs and self.settings.training:
+            with torch.enable_grad():
+                inputs = map_tensors(inputs, lambda t: t.clone() if t.requires_grad else t)
         versions = {id(tensor): tensor._version for tensor in inputs.tensors().values()}
         with self.context(autocast):
             output = call(member_of(self.subject.module, inputs), inputs)
@@ -196,22 +201,23 @@ class Trial:
             if id(leaf) in versions and leaf._version == versions[id(leaf)]:
                 seen.passed_through.add(key)
         if self.notes_layouts:
-            others = {**_of_inputs(inputs, None), **self.tensors()}
+            others = {**of_inputs(inputs, None), **self.tensors()}
             seen.layouts.update(layouts_of(parts, others))
         loss = self.loss(output) if self.settings.training and not self.steps_itself else None
         if loss is None or not loss.requires_grad:
-            return
+            return inputs
         seen.losses[Key("loss", "loss", step)] = loss.detach().clone()
-        given = _of_inputs(inputs, step)
         if self.model.origin == "user":
             behind = _weights_behind(output) - set(map(id, given.values()))
             if behind - set(map(id, owners.values())):  # the call has made them, or first met them
                 owners.update(self.tensors())
             seen.unowned_weights = len(behind - set(map(id, owners.values())))
             if seen.unowned_weights:  # they were not lent to us, so they must be left alone
-                return
+                return inputs
+        self.state.drop_old_gradients()
         loss.backward()
         _take_gradients({**owners, **given}, seen)
+        return inputs
 
     def _keep_state(
         self, seen: Observation, state: Mapping[Key, Tensor], loan: Loan, watch: Watch
@@ -243,7 +249,7 @@ def _trained(key: Key, tensor: Tensor) -> Key | None:
     return key._replace(kind=key.holder) if key.holder.startswith(OPTIMIZER) else None
 
 
-def _of_inputs(inputs: Inputs, step: int | None) -> dict[Key, Tensor]:
+def of_inputs(inputs: Inputs, step: int | None) -> dict[Key, Tensor]:
     return {Key("state", path, step, "input"): tensor for path, tensor in inputs.tensors().items()}
 
 

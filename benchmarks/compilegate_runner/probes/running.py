@@ -109,6 +109,8 @@ class _Probing:
 
     def _check(self, probe: Probe, lab: Lab, variant: Variant) -> Record | None:
         """A failure that comes from the number of calls so far belongs to ``steps``."""
+        if self.record.without_probes().causes:  # then the example says nothing of wear
+            return probe.check(lab, variant)
         steps = next((done for done in self.record.probes if done.name == _STEPS), None)
         wears_out = steps is not None and steps.status in (*_WRONG, Status.CRASHED, Status.TIMEOUT)
         if wears_out:
@@ -123,7 +125,7 @@ class _Probing:
         again = probe.check(lab, variant)
         if not again or again.causes:
             example = lab.compare(Variant(variant.name, (lab.example,)), probe)
-            if not (example and example.status in _WRONG):
+            if not (example and example.status is found.status):
                 return found
         if not wears_out:
             worn = with_finding(steps or Record(_STEPS, Status.PASS), found, f"call {calls}")

@@ -11,7 +11,7 @@ import functools
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from types import CodeType, FrameType
 from typing import Any
 
@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from ..models.subject import Subject
-from ..nests import as_tensor, holds_tensors, is_actor
+from ..nests import HOOKS, as_tensor, holds_tensors, is_actor
 from ..tensors import Change, through_storage
 from .holders import Contents, Holder, Names, differences, holders_of
 from .reach import Reached, is_ours, is_the_models, shared_names, walk
@@ -35,6 +35,7 @@ class State:
         self._shared: list[Names] = []
         self._named: set[tuple[int, str]] = set()
         self._watched: dict[int, CodeType] = {}
+        self._loans: list[Loan] = []
         self.asks_if_compiling = False
 
     @classmethod
@@ -73,6 +74,8 @@ class State:
         with ExitStack() as undo:
             loan = Loan(change)
             undo.callback(loan.end)
+            self._loans.append(loan)
+            undo.callback(self._loans.pop)
             loan.borrow(self._roots)
             for names in self._shared:
                 loan.borrow(_roots(names), names)
@@ -80,6 +83,14 @@ class State:
                 undo.callback(sys.settrace, sys.gettrace())
                 sys.settrace(functools.partial(self._on_call, loan))
             yield loan
+
+    def drop_old_gradients(self) -> None:
+        """Those that the model came with and has not touched, which would dilute the new ones."""
+        old = self._loans[-1].gradients
+        while old:
+            tensor, gradient = old.pop()
+            if tensor.grad is gradient and not gradient._version:
+                tensor.grad = None
 
     def _on_call(self, loan: Loan, frame: FrameType, *_: Any) -> None:
         """A function's globals are borrowed just before it first runs."""
@@ -106,14 +117,15 @@ class Loan:
 
     def __init__(self, change: Change) -> None:
         self.originals: dict[int, Tensor] = {}
+        self.gradients: list[tuple[Tensor, Tensor]] = []
         self._change = through_storage(change)
         self._seen: dict[int, Any] = {}
         self._stand_ins: dict[int, Any] = {}
-        self._held: dict[int | None, list[tuple[Holder, Contents]]] = {}
+        self._held: dict[bool, list[tuple[Holder, Contents]]] = {}
         self._undo: list[Callable[[], object]] = []
 
     def borrow(self, roots: Iterable[Reached], shared: Names | None = None) -> None:
-        held = self._held.setdefault(id(shared.owner) if shared else None, [])
+        held = self._held.setdefault(shared is not None, [])
         holders: list[Holder] = [shared] if shared else []
         for _, _, value in list(walk(roots, self._seen)):
             if not isinstance(value, Tensor) or id(value) not in self.originals:
@@ -128,10 +140,10 @@ class Loan:
     def end(self) -> None:
         for undo in self._undo:
             undo()
-        for group, held in self._held.items():
+        for is_shared, held in self._held.items():
             changes = [(holder, old, differences(old, holder.read())) for holder, old in held]
             # A global that only says "registered" or "warned" must stay true.
-            if group is None or any(_is_data(one) for *_, values in changes for one in values):
+            if not is_shared or any(_is_data(one) for *_, values in changes for one in values):
                 for holder, before, values in changes:
                     if values:
                         holder.write(before)
@@ -141,7 +153,8 @@ class Loan:
             _forget_tensors(value)
             self._undo.append(functools.partial(_forget_tensors, value))
         elif _is_mutable_in_c(value) or (isinstance(value, Tensor) and nn.parameter.is_lazy(value)):
-            self._stand_ins.setdefault(id(value), copy.deepcopy(value))
+            with suppress(TypeError):  # a generator cannot be copied
+                self._stand_ins.setdefault(id(value), copy.deepcopy(value))
         elif isinstance(value, Tensor) and (not value.is_leaf or value.is_inference()):
             twin = self._change(value)
             if isinstance(value, nn.Parameter):
@@ -153,8 +166,11 @@ class Loan:
 
     def _swap(self, tensor: Tensor) -> None:
         data, gradient, requires_grad = tensor.data, tensor.grad, tensor.requires_grad
+        unhooked = [name for name in HOOKS if getattr(tensor, name, None) is None]
 
         def swap_back() -> None:
+            for name in unhooked:
+                (getattr(tensor, name, None) or {}).clear()
             tensor.grad = None
             if not is_wrapper(tensor):
                 tensor.data = data
@@ -165,6 +181,9 @@ class Loan:
         tensor.grad = None
         if not is_wrapper(tensor):
             tensor.data = self._change(data)
+        if gradient is not None and gradient.dtype == data.dtype:
+            tensor.grad = lent = self._change(gradient)
+            self.gradients.append((tensor, lent))
 
 
 def is_wrapper(tensor: Tensor) -> bool:
@@ -185,7 +204,8 @@ def _array(value: Any) -> Tensor | None:
 def _is_mutable_in_c(value: Any) -> bool:
     from_numpy = type(value).__module__.startswith("numpy")
     mutable = type(value).__name__ in ("ndarray", "Generator", "RandomState")
-    return (from_numpy and mutable) or type(value) in (torch.Generator, random.Random)
+    counts = isinstance(value, Iterator) and type(value).__module__ in ("itertools", "builtins")
+    return counts or (from_numpy and mutable) or type(value) in (torch.Generator, random.Random)
 
 
 def _is_data(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, ModuleType
@@ -87,6 +88,7 @@ def shared_names(code: CodeType, globals_: dict[str, Any], first: Any = None) ->
     yield Names(globals_, [name for name in names if name in own])
     used = [first if isinstance(first, type) else type(first)]
     used += [globals_[name] for name in names if name in own and name in globals_]
+    used += [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
     for owner in used:
         if isinstance(owner, ModuleType) and not _is_foreign(owner.__name__):
             yield Names(vars(owner), names)

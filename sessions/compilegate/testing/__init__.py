@@ -80,11 +80,14 @@ def assert_compiles(
     )
     excuses = excuses_of([known] if isinstance(known, str) else known)
     row = Model(name, "call", "", tolerance=tolerance, timeout=timeout, fixed_batch=True)
-    row = replace(row, **chosen_probes(probes)._asdict())
+    row = replace(row, probes_failures=bool(excuses), **chosen_probes(probes)._asdict())
     subject = replace(subject, loss=loss, script=script)
     asked = checks.Check(subject, row, settings, resolved, locate=locate)
     store = _kernel_store() if settings.uses_inductor else ""
-    records = _those_that_ran(name, isolation.run(checks.checks_of(asked, training), store))
+    records = isolation.run(checks.checks_of(asked, training), store)
+    if loss and records[-1].status is Status.NOT_APPLICABLE:
+        raise UsageError(f"loss must give a scalar with a gradient, but: {records[-1].cause}")
+    records = _those_that_ran(name, records)
     limits = {"breaks": max_graph_breaks, "recompiles": max_recompiles}
     budgets = {metric: limit for metric, limit in limits.items() if limit is not None}
     findings = [*findings_of(records), *broken_budgets(records, budgets)]
@@ -107,7 +110,8 @@ def _those_that_ran(name: str, records: list[Record]) -> list[Record]:
     """A training step, say, cannot run without gradients. Some check must be possible, though."""
     ran = [r for r in records if r.status not in (*_REFUSED, Status.NOT_APPLICABLE) or r.probes]
     if not ran or any(record.status in _REFUSED for record in ran):
-        raise UsageError(f"{name} fails in eager, so nothing can be compared: {records[0].cause}")
+        causes = dict.fromkeys(record.cause for record in records[::-1] if record.causes)
+        raise UsageError(f"{name} fails in eager, so nothing can be compared: {'; '.join(causes)}")
     return ran
 
 

@@ -6,18 +6,21 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from compilegate_runner.protocol import SCRIPT
 from compilegate_runner.records import Cause, Record, Site, Status
 
 from ..support.errors import UsageError
 
 _MOST_GROWTH = 2
-_EXCUSE = re.compile(r"(?P<name>.+?) \((?P<count>\d+) in all(?:, error (?P<error>[\d.e+-]+))?\)")
+_EXCUSE = re.compile(
+    r"(?P<name>.+?) \((?P<count>\d+) in all(?:, (?P<error>[\d.e+-]+|inf) times off)?\)"
+)
 _SHOWN_SITES = 10
 
 
 @dataclass(frozen=True)
 class Extent:
-    """How many results are wrong, and how far the worst one is off."""
+    """How many results are wrong, and by how many times its bound the worst one is off."""
 
     count: int
     error: float | None = None
@@ -27,7 +30,7 @@ class Extent:
         return grew or self.count > known.count
 
     def __str__(self) -> str:
-        error = "" if self.error is None else f", error {self.error:.2g}"
+        error = "" if self.error is None else f", {self.error:.2g} times off"
         return f"({self.count} in all{error})"
 
 
@@ -41,8 +44,13 @@ class Finding:
 def findings_of(records: Iterable[Record]) -> Iterator[Finding]:
     groups: dict[tuple[str, ...], list[tuple[str, Cause]]] = {}
     for record in records:
-        for part in (record.without_probes(), *record.probes):
+        example = record.without_probes()
+        own = {cause.tensor or cause.kind for cause in example.causes}
+        for part in (example, *record.probes):
             for cause in part.causes:
+                repeats = (cause.tensor or cause.kind) in own or (own and cause.probe == "layers")
+                if repeats and cause.probe not in ("", SCRIPT):
+                    continue
                 status = cause.status or part.status
                 # One exception is one fault, whichever probes meet it.
                 where = cause.place if cause.kind == "exception" else cause.probe
@@ -105,7 +113,7 @@ def _finding(status: str, first: Cause, causes: Sequence[Cause], guard: str) -> 
     lines = (f"{status}: {first}", first.sample, first.source and f"at {first.source}", guard, also)
     what = [first.exception, first.tensor, first.kind if first.kind == "not finite" else ""]
     name = ", ".join(filter(None, [first.probe or "example", status, *what]))
-    errors = [cause.error for cause in causes if cause.error is not None]
+    errors = [c.error / (c.bound or 1) for c in causes if c.error is not None]
     extent = Extent(len(causes), max(errors, default=None))
     return Finding(name, extent, tuple(filter(None, lines)))
 
