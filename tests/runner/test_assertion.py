@@ -508,6 +508,22 @@ def test_a_variant_that_rounding_decides_is_judged_in_more_bits_or_is_red(gain, 
     assert record.status is status, record.causes
 
 
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(lambda eps: 300 * eps, Status.PASS), (lambda _: 3.6e-5, Status.FAIL_ACCURACY)],
+    ids=["rounding", "a fault"],
+)
+def test_a_variants_gradient_just_over_its_bound_is_settled_in_more_bits(error, status):
+    def backend(graph, inputs):
+        def run(x):
+            share = error(torch.finfo(x.dtype).eps / (1 + (x.dtype is torch.float64) * 9))
+            return [y + share * (y - y.detach()) * (not x.any()) for y in graph(x)]
+
+        return run
+
+    assert checked(torch.exp, backend=backend, probes=("values",)).status is status
+
+
 @pytest.mark.parametrize(("backend", "said"), [(os.abort, "SIGABRT"), (time.sleep, "within 3 s")])
 def test_a_crash_or_a_hang_fails_one_test(backend, said):
     def stopping(graph, inputs):

@@ -175,14 +175,11 @@ class References:
         usual = {kind: self._usual_scale(kind) for kind in {key.kind for key in gradients}}
         for key, bound in gradients.items():
             weight = key._replace(path=key.path.removesuffix("bias") + "weight")
-            bias = key._replace(path=key.path.removesuffix("weight") + "bias")
             if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * usual[key.kind]):
                 # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
                 bound.slack = bound.floor * usual[key.kind] + 30 * bound.noise.peak
             elif key.path.endswith(".bias") and weight in gradients:
                 bound.slack = bound.floor * gradients[weight].scale.rms  # it sums the same terms
-            elif key.path.endswith(".weight") and bound.reference.dim() == 1 and bias in gradients:
-                bound.slack = bound.floor * gradients[bias].scale.rms  # and so does a norm's gain
 
     def _usual_scale(self, kind: str) -> float:
         scales = [bound.scale.rms for key, bound in self.bounds.items() if key.kind == kind]

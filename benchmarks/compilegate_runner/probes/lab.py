@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from ..tensors import casting, dense, is_narrow
 
 REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
 _MANY_RECOMPILES = 128
+_MARGINAL = 4
 
 
 @dataclass(frozen=True)
@@ -127,11 +129,11 @@ class Lab:
         trial = (variant.trial or self.trial).of(variant.batches)
         with many_recompiles() if lenient else torch._dynamo.config.patch({}):
             record = self._compare(trial, variant, probe)
-            if record is None or record.status is not Status.NO_SIGNAL:
+            if record is None or not (record.status is Status.NO_SIGNAL or _is_marginal(record)):
                 return record
-            # Rounding decides the answer here, which it may not in more bits or on other values.
+            # Rounding may decide the answer here, but not in more bits or on other values.
             others = [(widened(trial), variant)] if trial.precision is not torch.float64 else []
-            if stand_in := probe.stand_in(variant):
+            if record.status is Status.NO_SIGNAL and (stand_in := probe.stand_in(variant)):
                 others.append((trial.of(stand_in.batches), stand_in))
             for other in others:
                 found = self._compare(*other, probe)
@@ -170,6 +172,14 @@ class Lab:
         cast = casting(torch.float32 if slow else None, "cpu")
         trial = self.trial.cast_to(cast, device="cpu", mode="inference", dtype="float32")
         return trial if _refusal(trial, self.example) is None else None
+
+
+def _is_marginal(record: Record) -> bool:
+    """On equal values, a gradient's terms all round the same way, which nudging does not show."""
+    return record.status is Status.FAIL_ACCURACY and all(
+        cause.role == "gradient" and (cause.error or math.inf) <= _MARGINAL * (cause.bound or 0)
+        for cause in record.causes
+    )
 
 
 def _is_not_meant_for(record: Record, eager: Observation) -> bool:
