@@ -86,7 +86,7 @@ def shared_names(code: CodeType, globals_: dict[str, Any], first: Any = None) ->
     steps = list(dis.get_instructions(code))
     own = {step.argval for step in steps if step.opname.endswith("_GLOBAL")}
     yield Names(globals_, [name for name in names if name in own])
-    used = [first if isinstance(first, type) else type(first)]
+    used: list[Any] = [first if isinstance(first, type) else type(first)]
     used += [globals_[name] for name in names if name in own and name in globals_]
     used += [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
     for owner in used:
