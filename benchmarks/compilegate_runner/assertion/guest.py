@@ -18,7 +18,7 @@ import torch
 import torch._dynamo
 from torch._dynamo import convert_frame, utils
 
-from .. import compiling
+from .. import compiling, devices
 from ..protocol import Settings
 
 
@@ -51,9 +51,11 @@ def _seen_by_dynamo() -> list[CodeType]:
 @contextmanager
 def visiting(settings: Settings) -> Iterator[Guest]:
     with ExitStack() as undo:
-        accelerators: list[int] | None = [] if settings.device == "cpu" else None
-        device_type = "cuda" if settings.device == "cpu" else settings.device
-        undo.enter_context(torch.random.fork_rng(accelerators, _caller="", device_type=device_type))
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if settings.device != "cpu":
+            for index in range(devices.count(settings.device)):
+                state = getattr(torch, settings.device).get_rng_state(index)
+                undo.callback(_restore_generator, settings.device, state, index)
         undo.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy"):
             undo.callback(numpy.random.set_state, numpy.random.get_state())
@@ -72,6 +74,11 @@ def visiting(settings: Settings) -> Iterator[Guest]:
         guest = Guest()
         undo.callback(guest.wipe)
         yield guest
+
+
+def _restore_generator(device: str, state: torch.Tensor, index: int) -> None:
+    if devices.usable(device):  # the right answer to a bad index leaves it unusable
+        getattr(torch, device).set_rng_state(state, index)
 
 
 def _restore(record: Any, saved: Any) -> None:
