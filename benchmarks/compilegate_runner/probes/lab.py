@@ -79,7 +79,11 @@ def many_recompiles() -> AbstractContextManager[object]:
 def widened(trial: Trial) -> Trial:
     """The same in more bits, where rounding hides less."""
     wide = "float32" if is_narrow(trial.precision) else "float64"
-    return trial.cast_to(casting(getattr(torch, wide)), dtype=wide)
+    wider = trial.cast_to(casting(getattr(torch, wide)), dtype=wide)
+    if wide == "float64":  # its own rounding does not matter, and no reference could tell it
+        tolerance = trial.model.tolerance or torch.finfo(torch.float32).eps
+        wider.model = replace(trial.model, tolerance=tolerance)
+    return wider
 
 
 class Lab:
