@@ -66,7 +66,8 @@ def configure(settings: Settings) -> ExitStack:
         (torch._dynamo.config, "use_numpy_random_stream", True),
         *(_inductor_switch(key, value) for key, value in _inductor_options(settings).items()),
     ]
-    switches += [(torch._dynamo.config, name, "") for name in _OVERRIDES if _has_switch(name)]
+    dynamo = torch._dynamo.config
+    switches += [(dynamo, name, "") for name in _OVERRIDES if hasattr(dynamo, name)]
     if settings.device != "cpu" and not settings.as_called:
         switches += _tf32_switches(allowed=not exact)
     # Not for accuracy runs, as upstream has it: Inductor then falls back to eager for scatters
@@ -85,10 +86,6 @@ def configure(settings: Settings) -> ExitStack:
             undo.callback(setattr, owner, name, before)
             setattr(owner, name, value)
     return undo
-
-
-def _has_switch(name: str) -> bool:
-    return hasattr(torch._dynamo.config, name)
 
 
 def _tf32_switches(*, allowed: bool) -> list[tuple[Any, str, Any]]:

@@ -10,10 +10,9 @@ from torch import Tensor
 from ..models.subject import Inputs, Subject
 from ..nests import map_tensors
 from ..protocol import SEED, Model
-from ..tensors import dense, is_plain, same_bits, through_storage
+from ..tensors import dense, is_plain, is_real, same_bits, through_storage
 
 Way = Callable[[Inputs], Inputs]
-_SCALABLE = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
 def other_values(batch: Inputs) -> Inputs:
@@ -96,7 +95,7 @@ def _rotate_rows(tensor: Tensor) -> None:
 
 
 def _move(tensor: Tensor) -> None:
-    if tensor.dtype in _SCALABLE or tensor.is_complex():
+    if is_real(tensor) or tensor.is_complex():
         tensor.copy_(torch.where(tensor == 0, 0.125, tensor * 0.875))
     elif tensor.dim() and not same_bits(rotated := tensor.roll(1), tensor):
         tensor.copy_(rotated)
@@ -113,11 +112,11 @@ def _move(tensor: Tensor) -> None:
 
 
 def _is_fp8(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.dtype not in _SCALABLE
+    return tensor.is_floating_point() and not is_real(tensor)
 
 
 def _has_fractions(tensor: Tensor) -> bool:
-    scalable = tensor.dtype in _SCALABLE and (is_plain(tensor) or tensor.is_nested)
+    scalable = is_real(tensor) and (is_plain(tensor) or tensor.is_nested)
     return scalable and bool((dense(tensor).frac().abs() > 0).any())
 
 

@@ -119,7 +119,7 @@ class _Probing:
         if not found or found.status not in _WRONG or isinstance(probe, Steps) or variant.first:
             return found
         calls = lab.calls
-        if not (calls or wears_out) or self.must_stop(Record("", Status.PASS)):
+        if not (calls or wears_out) or not devices.usable(self._trial.settings.device):
             return found
         lab.forget()
         again = probe.check(lab, variant)
