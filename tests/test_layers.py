@@ -7,7 +7,7 @@ from helpers import ROOT
 
 PLUGIN, RUNNER = ROOT / "sessions" / "compilegate", ROOT / "benchmarks" / "compilegate_runner"
 LAYERS = ["support", "envs gate", "options", "upstream", "catalog", "store", "reports ci"]
-LAYERS += ["running", "comparing", "cli", "plugin testing"]
+LAYERS += ["running", "comparing", "cli", "plugin testing", "pytest_plugin"]
 
 
 def imports(nodes, module):

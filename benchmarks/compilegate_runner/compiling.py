@@ -182,7 +182,7 @@ class Compiled(Call):
         self._call: Callable[[Any, Inputs], Any] | None = None
         self._frames_in_first_call = 0
         self._export_seconds = 0.0
-        self.evidence = evidence.Evidence()
+        self.evidence = evidence.Evidence(trial.model.packages, trial.model.own_breaks)
         self.code: list[str] = []
         self.calls = 0
 

@@ -31,7 +31,8 @@ _MOST_GUARDS = 10
 class Evidence:
     """What dynamo does for one compiled model, beside what its own counters say."""
 
-    def __init__(self) -> None:
+    def __init__(self, packages: Sequence[str] = (), own_breaks: bool = False) -> None:
+        self._packages, self._own_breaks = packages, own_breaks
         self.backends: list[Any] = []  # the one that was handed each graph
         self.suppressed = ""  # a backend's error that dynamo hid
         self._conversions = 0
@@ -108,11 +109,17 @@ class Evidence:
         return noted
 
     def _note_break(self, reason: object, stack: Sequence[FrameSummary] | None) -> None:
-        if stack:
-            frame = stack[-1]
-            where = f"{short(frame.filename)}:{frame.lineno}"
-            site = Site(_first_line(reason), where, (frame.line or "").strip())
-            self._breaks.setdefault((frame.filename, frame.lineno, frame.colno), site)
+        """It is placed at the innermost line of the user's packages, if it passes through one."""
+        if not stack:
+            return
+        own = [one for one in stack if any(map(Path(one.filename).is_relative_to, self._packages))]
+        written = [frame for frame in stack if not _is_ours(frame.filename)]
+        if self._own_breaks and self._packages and own[-1:] != written[-1:]:
+            return
+        frame, last = (own or stack)[-1], stack[-1]
+        where = f"{short(frame.filename)}:{frame.lineno}"
+        site = Site(_first_line(reason), where, (frame.line or "").strip())
+        self._breaks.setdefault((last.filename, last.lineno, last.colno), site)
 
 
 def compile_seconds() -> float:

@@ -10,7 +10,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -24,7 +24,8 @@ from .records import Record, Status, Trait
 
 def main(arguments: list[str]) -> int:
     """Each command imports what it needs: ``serve`` must not import torch unless it will fork."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if arguments[0] != "watch":  # where the process is the user's
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     match arguments:
         case ["serve", job_file]:
             # Whatever a library prints must not be taken for an event.
@@ -59,6 +60,10 @@ def main(arguments: list[str]) -> int:
             from .tasks import pytest_shard
 
             pytest_shard.run(PytestJob(**json.loads(job)))
+        case ["watch", watch, folder, *command]:
+            from .watching import calls, watcher
+
+            watcher.run_script(calls.Watch(**json.loads(watch)), Path(folder), command)
         case _:
             raise SystemExit(f"unknown command: {arguments}")
     return 0
@@ -96,14 +101,18 @@ def _serve(job: Job, job_file: str, events: TextIO) -> None:
         preflight = doubts.preflight(compiles=tried)
         limits = _limits(job, dict(preflight.measurements))
         send("ready", record=asdict(preflight), jobs=limits.workers)
-        for record in () if preflight.status is Status.INFRA_ERROR else pool.run(limits):
+        # The calls of a recorded subject take turns, so that triage takes the first that fails.
+        turns, untriaged = (replace(limits, workers=1), True) if job.triage else (limits, False)
+        for record in () if preflight.status is Status.INFRA_ERROR else pool.run(turns):
             doubted = record.status is Status.FAIL_TO_RUN and not tried
             if doubted and (preflight := doubts.preflight()).status is Status.INFRA_ERROR:
                 return send("ready", record=asdict(preflight), jobs=limits.workers)
             tried = True
             send("finished", record=asdict(record))
-            if job.triage and job.fork and record.status.has(Trait.LOCATABLE):
-                _triage(job, record, limits, events, lambda text: send("progress", text=text))
+            if untriaged and job.fork and record.status.has(Trait.LOCATABLE):
+                untriaged = False
+                alone = replace(job, models=tuple(m for m in job.models if m.name == record.name))
+                _triage(alone, record, limits, events, lambda text: send("progress", text=text))
     except (Abandoned, KeyboardInterrupt, BrokenPipeError):
         pass
     finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ PROBES = (
 )
 DEFAULT_PROBES = tuple(name for name in PROBES if name not in ("errors", "dtypes"))
 SCRIPT = "script"  # beside an example, a script is reported as a probe is, with counts of its own
+RECORDED = "recorded"  # the source, and the suite, of calls that a user's own code made
 BOOT = Path(__file__).with_name("boot.py")
 
 
@@ -54,10 +55,12 @@ class Model:
     profiler_trace: str = ""  # the file to write one to, in a timed run
     probes_failures: bool = False  # its example may be known to fail, and the probes go on
     stops_early: bool = False  # at the first variant of a probe that fails
+    packages: tuple[str, ...] = ()  # the user's folders, at whose lines graph breaks are placed
+    own_breaks: bool = False  # those in other code do not count
 
     @property
     def origin(self) -> str:
-        if self.source in ("factory", "class", "call"):
+        if self.source in ("factory", "class", "call", RECORDED):
             return "user"
         return "checkout" if self.source == "checkout" else "library"
 
@@ -93,9 +96,32 @@ class Settings:
     repeat: int = 30
     iterations_per_run: int = 1
     threads: int | None = None
-    # Only the assertion sets these, from what holds where it is called.
+    # Only the assertion and recorded calls set these, from what holds where a model is called.
     grad_mode: str = ""  # no_grad or inference_mode
     as_called: bool = False  # TF32 stays as it is, and any backend is given the mode
+    private: bool = False  # no value of a tensor is written into a script
+
+    def as_compiled(
+        self,
+        backend: str,
+        mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        dynamic: bool | None = None,
+        fullgraph: bool = False,
+    ) -> Settings:
+        """With the arguments of a user's own ``torch.compile``."""
+        options = options or {}
+        replays = mode in ("reduce-overhead", "max-autotune") or options.get("triton.cudagraphs")
+        return replace(
+            self,
+            backend=backend,
+            backend_options=options,
+            compile_mode=mode or "",
+            dynamic={True: "all", False: "never", None: ""}[dynamic],
+            cudagraphs=bool(replays),
+            fullgraph=fullgraph,
+            iterations=3 if replays else 2,
+        )
 
     @property
     def training(self) -> bool:

@@ -103,6 +103,8 @@ class Status(StrEnum):
         "After some calls, dynamo gave up and ran the model in eager.")
     NOT_APPLICABLE = ("not_applicable", Trait.NONE,
         "A probe had nothing to try on this model. That is not a pass.")
+    NOT_CHECKED = ("not_checked", Trait.UNCOMPILED,
+        "A recorded call could not be copied or checked. The verdict is then partial.")
     # fmt: on
 
 
@@ -131,10 +133,12 @@ class Cause:
     holder: str = ""  # where it is kept: input, parameter, buffer, attribute, or else nothing
     path: str = ""  # its name there
     sample: str = ""  # a few values from both sides; only the assertion, which stores nothing, asks
+    called_by: str = ""  # the test or script that made a recorded call
 
     def __str__(self) -> str:
         where = ", ".join(filter(None, [self.probe and f"probe {self.probe}", self.variant]))
-        return f"{where}: {self.text}" if where else self.text
+        text = f"{where}: {self.text}" if where else self.text
+        return f"{text} (called by {self.called_by})" if self.called_by else text
 
 
 @dataclass(frozen=True)

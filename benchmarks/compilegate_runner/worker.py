@@ -19,10 +19,10 @@ from .kernels.keeping import joint_builds_used, keep_kernels, tally
 from .models.loading import load
 from .processes.notes import Note
 from .processes.pool import DUMP_STACK, JOINT, Assignment
-from .protocol import Job, Model, Settings
+from .protocol import RECORDED, Job, Model, Settings
 from .records import ModelFailure, Record, Status
 from .references import resolve
-from .tasks import accuracy, compile_cost, preflight
+from .tasks import accuracy, compile_cost, preflight, recorded
 
 
 def settle(job: Job, assignment: Assignment) -> None:
@@ -81,7 +81,8 @@ def load_trial(job: Job, model: Model) -> Trial:
         configure(settings)  # loading a TorchBench model flips some of the switches
         for key, value in model.dynamo_config.items():
             setattr(torch._dynamo.config, key, value)
-        return Trial(subject, model, settings)
+        trial = Trial(subject, model, settings)
+        return recorded.fitted(trial) if model.source == RECORDED else trial
 
 
 def _run(job: Job, model: Model, result: Path) -> Record:
@@ -90,7 +91,10 @@ def _run(job: Job, model: Model, result: Path) -> Record:
     loading, settings = time.perf_counter() - started, trial.settings
     compiler = compiling.Compiler(compiling.find_backend(settings.backend))
 
+    measured = recorded.described(trial) if model.source == RECORDED else {}
+
     def finished(record: Record) -> Record:
+        record = replace(record, measurements={**record.measurements, **measured})
         timings = {"load": loading, **record.timings}
         effects = dict(record.effects)
         if job.kernel_store:

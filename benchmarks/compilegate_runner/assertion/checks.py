@@ -6,22 +6,22 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product, takewhile
+from itertools import takewhile
 from typing import Any
 
 import torch
 
 from ..compiling import Compiler
 from ..failures import failing_as
-from ..judging.batches import other_values
-from ..judging.signal import first_eager_run
+from ..judging.gradients import find_gradients
 from ..judging.trial import Trial
-from ..models.loading import set_mode, with_live_inputs, with_something_to_train
+from ..models.loading import set_mode, with_something_to_train
 from ..models.subject import Subject
 from ..processes.notes import Note
 from ..protocol import OWN_DTYPES, Model, Settings
 from ..records import ModelFailure, Record, Status, Trait
 from ..state.lending import State
+from ..switches import autocast_dtype
 from ..tasks import accuracy
 from ..triage.findings import Findings
 from . import guest
@@ -53,7 +53,7 @@ class Check:
                 with failing_as(Status.EAGER_FAIL_TO_RUN):
                     trial = self.trial()
                 if self.optional:
-                    _find_gradients(trial)
+                    find_gradients(trial)
                 record = accuracy.run(trial, compiler, progress, earlier)
             except ModelFailure as failure:
                 if failure.status is Status.NOT_APPLICABLE:
@@ -84,8 +84,7 @@ def checks_of(asked: Check, training: bool | None) -> list[Check]:
     kinds = (tensor.device.type for tensor in tensors)
     device = next((kind for kind in kinds if kind not in ("cpu", "meta")), "cpu")
     settings = replace(asked.settings, device=device, dtype=OWN_DTYPES, as_called=True)
-    if hasattr(torch, "get_autocast_dtype") and torch.is_autocast_enabled(device):
-        amp_dtype = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+    if amp_dtype := autocast_dtype(device):
         settings = replace(settings, dtype="amp", amp_dtype=amp_dtype)
     if not (training or torch.is_grad_enabled()):
         grad_mode = "inference_mode" if torch.is_inference_mode_enabled() else "no_grad"
@@ -96,30 +95,6 @@ def checks_of(asked: Check, training: bool | None) -> list[Check]:
         example, with_gradients = replace(subject, script=None), replace(settings, mode="training")
         checks.append(replace(asked, subject=example, settings=with_gradients, optional=True))
     return checks
-
-
-def _find_gradients(trial: Trial) -> None:
-    """Leaves the trial in the first form in which eager gives any.
-
-    A model that keeps a part of its graph between calls allows only one backward pass.
-    """
-    subjects = (trial.subject, with_live_inputs(trial.subject))
-    refusals = []
-    forms = product(subjects, (trial.settings.iterations, 1), (trial.derives_inputs, True))
-    for subject, steps, derives_inputs in forms:
-        trial.subject, trial.settings = subject, replace(trial.settings, iterations=steps)
-        trial.derives_inputs, trial.steps_itself = derives_inputs, False
-        trial.vary(other_values)
-        try:
-            seen = first_eager_run(trial).seen
-        except ModelFailure as failure:
-            if failure.status is not Status.EAGER_1ST_RUN_FAIL:
-                raise
-            refusals.append(failure.cause)
-            continue
-        if seen.gradients or seen.unowned_weights:
-            return
-    raise ModelFailure(Status.NOT_APPLICABLE, next(iter(refusals), "it gives no gradient"))
 
 
 def _locate(trial: Trial, failure: Record, compiler: Compiler) -> Findings:

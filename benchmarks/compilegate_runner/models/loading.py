@@ -12,13 +12,14 @@ import torch
 
 from .. import devices
 from ..nests import map_tensors
-from ..protocol import OWN_DTYPES, Job, Model, Settings, checkout_models
+from ..protocol import OWN_DTYPES, RECORDED, Job, Model, Settings, checkout_models
 from ..references import resolve
 from ..state.lending import State
 from ..tensors import is_real, through_storage
 from . import libraries, samples, weights
 from .cases import subject_of
 from .functions import as_module
+from .recorded import from_recording
 from .subject import Inputs, Subject
 
 _LIBRARIES = MappingProxyType(
@@ -34,6 +35,9 @@ _LIBRARIES = MappingProxyType(
 def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]:
     """The model, and the settings with the dtype that it really runs in."""
     devices.reseed()
+    if model.source == RECORDED:
+        subject, settings = from_recording(model, settings)
+        return set_mode(subject, None, model), settings
     batch_size = _batch_size(model, settings)
     if model.source == "checkout":
         subject = _from_checkout(model, settings, job.checkout, batch_size)
@@ -136,7 +140,7 @@ def set_mode(subject: Subject, training: bool | None, model: Model) -> Subject:
 def with_something_to_train(subject: Subject, model: Model) -> Subject:
     """If nothing requires a gradient, then every real input does."""
     owners = list(State.of(subject).tensors().values())
-    if model.source in ("sample", "call"):  # these say what needs one
+    if model.source in ("sample", "call", RECORDED):  # these say what needs one
         owners += [tensor for case in subject.examples for tensor in case.tensors().values()]
     return subject if any(tensor.requires_grad for tensor in owners) else with_live_inputs(subject)
 

@@ -17,7 +17,7 @@ from ..failures import failing_as
 from ..judging.trial import Trial
 from ..models import samples
 from ..models.subject import Inputs, Subject
-from ..protocol import Job, Model, Settings
+from ..protocol import RECORDED, Job, Model, Settings
 from ..records import Record, Status
 
 
@@ -66,7 +66,8 @@ def describe(device: str) -> dict[str, Any]:
 def warm_up(job: Job) -> None:
     """Import, in the parent, what every worker would otherwise import for itself.
 
-    No user code runs here, and no device is opened: neither would survive a fork intact.
+    No model runs here, and no device is opened: neither would survive a fork intact. So the
+    package of a recorded call, which might open one, is imported only where none is in sight.
     """
     libraries = {
         "torchvision": "torchvision.models",
@@ -74,6 +75,10 @@ def warm_up(job: Job) -> None:
         "transformers": "transformers.modeling_utils",
     }
     modules = [libraries[each.source] for each in job.models if each.source in libraries]
+    if job.settings.device == "cpu":
+        modules += filter(
+            None, (one.config["module"] for one in job.models if one.source == RECORDED)
+        )
     if job.settings.uses_inductor:
         modules += ["torch._inductor.compile_fx", "torch._inductor.codegen.triton"]
         modules += ["sympy.physics.units"]  # which sympy imports when it first simplifies

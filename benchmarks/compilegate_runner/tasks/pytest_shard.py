@@ -30,6 +30,10 @@ class _Shard:
             with open(self._job.journal, "a") as journal:
                 print(json.dumps(event), file=journal)
 
+    def _name(self, nodeid: str) -> str:
+        """Within a folder, a test's name has its file."""
+        return nodeid.partition("::")[2] if self._job.file.endswith(".py") else nodeid
+
     def _watch(self) -> None:
         faulthandler.dump_traceback_later(self._job.timeout, file=self._stderr, exit=True)
 
@@ -41,25 +45,21 @@ class _Shard:
             if zlib.crc32(item.nodeid.encode()) % self._job.shards == self._job.shard - 1
         ]
         self.note(collected=len(session.items), in_shard=len(ours))
-        session.items[:] = [item for item in ours if _name(item.nodeid) not in self._done]
+        session.items[:] = [item for item in ours if self._name(item.nodeid) not in self._done]
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
             self.note(test="", outcome="failed", cause=_cause(report))
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self.note(test=_name(nodeid), outcome="started", at=time.time())
+        self.note(test=self._name(nodeid), outcome="started", at=time.time())
         self._watch()
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
-            self.note(test=_name(report.nodeid), outcome="failed", cause=_cause(report))
+            self.note(test=self._name(report.nodeid), outcome="failed", cause=_cause(report))
         elif report.when == "call" or report.skipped:
-            self.note(test=_name(report.nodeid), outcome=report.outcome)
-
-
-def _name(nodeid: str) -> str:
-    return nodeid.partition("::")[2]
+            self.note(test=self._name(report.nodeid), outcome=report.outcome)
 
 
 def _cause(report: Any) -> str:
@@ -77,6 +77,7 @@ def run(job: PytestJob) -> None:
     sys.modules["__main__"].__file__ = os.path.abspath(job.file)
     sys.path.insert(0, os.getcwd())  # test files import their neighbours
     plugin = _Shard(job, {each.get("test", "") for each in job.events()})
-    chosen = [f"{job.file}::{name}" for name in job.tests] or [job.file]
+    start = f"{job.file}::" if job.file.endswith(".py") else ""
+    chosen = [start + name for name in job.tests] or [job.file]
     status = pytest.main(["-p", "no:cacheprovider", *chosen, *job.flags], plugins=[plugin])
     plugin.note(status=int(status))

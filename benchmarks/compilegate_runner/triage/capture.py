@@ -21,10 +21,10 @@ from ..processes.notes import Note
 from ..protocol import SCRIPT
 from ..records import Cause, Record, Status
 from ..references import resolve
+from ..switches import CONFIGS
 from .program import Op, Program
 from .recording import Recorder, Trace, merged
 
-CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
 _OWN_NAMESPACES = ("aten", "prims", "profiler")
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..compiling import EXPORTERS, compile_arguments
 from ..protocol import SEED
-from .capture import CONFIGS
+from ..switches import CONFIGS
 from .findings import DATA
 from .program import Aspect, Op, Program, Ref, Value
 
@@ -180,7 +180,7 @@ class Script:
         if value.fill:
             text = value.fill.format(shape=tuple(like.shape))
             moves += [str(like.dtype)] * (like.dtype not in (torch.float32, torch.int64))
-        elif 0 < like.numel() <= MOST_LITERALS:
+        elif 0 < like.numel() <= MOST_LITERALS and not self._program.settings.private:
             dtype = "" if like.dtype in (torch.float32, torch.int64) else f", dtype={like.dtype}"
             text = f"torch.tensor({self._spell(like.tolist())}{dtype})"
         else:

@@ -9,11 +9,14 @@ from dataclasses import MISSING, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from compilegate_runner.protocol import RECORDED
+
 from ..options.derived import KEYS, anchor, from_keys
 from ..options.flags import parse_flags
-from ..options.table import Mode, Options
+from ..options.table import MODES, Mode, Options
 from ..support.errors import UsageError, unknown
 from ..support.probes import chosen_probes
+from ..support.recordings import watch_of
 from ..support.tables import (
     Positive,
     Table,
@@ -81,6 +84,9 @@ class ConfigRow:
     pytest: tuple[str, ...] = described(
         (), "Your test files or folders, to run in place of models."
     )
+    watch: tuple[str, ...] | None = described(
+        None, "With `pytest`: the packages whose calls are recorded, and then checked."
+    )
 
 
 @dataclass(frozen=True)
@@ -141,6 +147,8 @@ def parse_config(
     keys = keyed(table, where, {*field_types(ConfigRow), *KEYS})
     if "pytest" in keys:
         keys = _with_pytest_run(keys, where)
+    elif "watch" in keys:
+        raise UsageError(f'{where}: `watch` needs tests to watch. Add `pytest = ["tests"]`.')
     if "runs" not in keys:  # a config that lists its runs spells everything out
         keys = {**keys_implied_by(name), **keys}
     for key in ("suite", "backend"):
@@ -180,7 +188,17 @@ def _with_pytest_run(keys: Table, where: str) -> dict[str, Any]:
     }
     added = typed(keys.get("requirements", []), texts, "requirements", where)
     usual = {"suite": "custom", "backend": "inductor", "device": "cpu"}
-    return {**usual, **keys, "flags": [], "requirements": ["pytest", *added], "runs": [run]}
+    if "watch" not in keys:
+        return {**usual, **keys, "flags": [], "requirements": ["pytest", *added], "runs": [run]}
+    if keys.get("suite", RECORDED) != RECORDED:
+        raise UsageError(f"{where}: `watch` runs the suite {RECORDED}. Put its keys there.")
+    watch_of(typed(keys["watch"], texts, "watch", where))
+    checks = [
+        {"output": f"{mode}_{RECORDED}.csv", "flags": [f"--{mode}", "--disable-cudagraphs"]}
+        for mode in typed(keys.get("modes", MODES), field_types(ConfigRow)["modes"], "modes", where)
+    ]
+    own = {key: value for key, value in keys.items() if key != "modes"}
+    return {**usual, **own, "suite": RECORDED, "flags": [], "runs": [run, *checks]}
 
 
 def _suite(name: str, suites: Collection[str], where: str) -> str:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from compilegate_runner.protocol import RECORDED
 
 from ..options.derived import settings_of, spell
 from ..options.table import MODES, Dtype, Mode, Options, Role
 from ..support.errors import UsageError, unknown
+from ..support.files import shown
+from ..support.recordings import recording_folder
 from ..support.secrets import redact_variables
 from ..upstream.dashboard import NIGHTLY_TAG, dashboard_runs
 from ..upstream.spellings import ACCURACY, compile_options
 from ..upstream.target_files import read_upstream_targets
 from .configs import Config, Run
 from .project import Project, pin_sets
-from .selection import Selection, select
+from .recordings import Recording, read_recording, suite_of
+from .selection import EmptySelection, Selection, select
 from .suites import Suite
 
 
@@ -28,6 +34,7 @@ class PlannedRun:
     suite: Suite
     selection: Selection | None
     requirements: tuple[str, ...] = ()
+    recording: Recording | None = None  # which it checks, or else makes
 
     @property
     def name(self) -> str:
@@ -85,8 +92,32 @@ def make_plan(project: Project, config: Config, shard: int, user: Options) -> Pl
         raise UsageError(
             f"these options select none of the runs of {config.session(shard)}. Drop some."
         )
-    planned = tuple(_plan_run(project, config, run, user) for run in chosen)
+    if config.row.watch is None:
+        planned = tuple(_plan_run(project, config, run, user) for run in chosen)
+    else:
+        planned = tuple(_plan_watching(project, config, shard, runs[0], chosen, user))
     return Plan(config, shard, planned, tuple(notices), _overrides(project, config, shard, user))
+
+
+def _plan_watching(
+    project: Project, config: Config, shard: int, tests: Run, chosen: list[Run], user: Options
+) -> Iterator[PlannedRun]:
+    """The tests make the recording that the other runs check. A replay takes the last one."""
+    name = "-".join(filter(None, [config.session(shard), project.relative(user.pins)]))
+    folder = Path(user.recording or recording_folder(project.root, name))
+    recording, checks = read_recording(folder), [run for run in chosen if run is not tests]
+    if not checks:
+        yield _plan_run(project, config, tests, user)
+    elif not (user.recording or (user.narrowed and recording.calls)):
+        planned = _plan_run(project, config, tests, user.without("only"))
+        yield replace(planned, recording=recording)
+        for run in checks:
+            options = run.options | user | Options(recording=shown(folder))
+            later = replace(run, options=options)
+            yield PlannedRun(later, planned.suite, Selection((), {}, True), planned.requirements)
+    else:
+        for run in checks:
+            yield _plan_run(project, config, run, user | Options(recording=shown(folder)))
 
 
 def with_dashboard_tag(config: Config, user: Options) -> Options:
@@ -165,8 +196,26 @@ def _plan_run(project: Project, config: Config, run: Run, user: Options) -> Plan
     if run.tool not in ("bench", "cachebench"):
         return PlannedRun(run, suite, None, config.row.requirements)
     settings_of(options)  # options that cannot work together are refused before any work
+    return with_models(PlannedRun(run, suite, None, config.row.requirements), user)
+
+
+def with_models(planned: PlannedRun, user: Options) -> PlannedRun:
+    suite, options, recording = planned.suite, planned.options, None
+    if suite.name == RECORDED:
+        recording = read_recording(Path(options.recording)) if options.recording else None
+        if not (recording and recording.calls):
+            raise UsageError(
+                f"no call is recorded in {options.recording or 'a folder that --recording names'}. "
+                "Run `pytest --compilegate=PACKAGE`, or `compilegate watch`."
+            )
+        if not (suite := suite_of(suite, recording, options)).entries:
+            raise EmptySelection(
+                f"no call was recorded on {options.device}. Pass another --device."
+            )
+    elif options.recording:
+        raise UsageError(f"--recording is for the suite {RECORDED}. Name that suite.")
     selection = select(suite, options, force_probes=user.chose("probes"))
-    return PlannedRun(run, suite, selection, config.row.requirements)
+    return replace(planned, selection=selection, recording=recording)
 
 
 def _overrides(project: Project, config: Config, shard: int, user: Options) -> tuple[str, ...]:

@@ -217,6 +217,7 @@ def _extended(builtin: Suite, own: Suite) -> Suite:
         pins=tuple(dict.fromkeys(builtin.pins + own.pins)),
         requirements=builtin.requirements + own.requirements,
         project=own.project,
+        template=own.template,
         entries=MappingProxyType({**builtin.entries, **own.entries}),
     )
 

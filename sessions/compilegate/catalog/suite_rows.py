@@ -63,6 +63,9 @@ class ModelRow:
     tolerance: Number | None = described(None, "The error allowed, relative to a tensor's size.")
     timeout: Number | None = described(None, "The seconds that it may take.")
     max_graph_breaks: Count | None = described(None, "It fails with more graph breaks.")
+    own_breaks: bool = described(
+        False, "For recorded calls: only the graph breaks in the watched packages count."
+    )
     max_fallbacks: Count | None = described(None, "It fails with more frames left to eager.")
     max_recompiles: Count | None = described(None, "It fails with more recompiles.")
     requirements: tuple[str, ...] = described(

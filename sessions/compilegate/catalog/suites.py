@@ -11,7 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
-from compilegate_runner.protocol import Model
+from compilegate_runner.protocol import RECORDED, Model
+from compilegate_runner.watching.calls import Call
 
 from ..gate.checks import COUNTS
 from ..options.derived import anchor, require_file
@@ -47,6 +48,7 @@ class Entry:
     probes: tuple[str, ...] | None = None  # its own, which a config's do not replace
     budgets: Mapping[str, int] = field(default_factory=dict)
     selector: str = ""  # what --only takes to run this model, where that is not its name
+    calls: tuple[Call, ...] = ()  # those that were recorded of it
 
     def skipped(self, options: Options) -> str:
         """Why the model is not planned with these options, if it is not."""
@@ -65,6 +67,7 @@ class Suite:
     project: Path | None = None
     entries: Mapping[str, Entry] = field(default_factory=dict)
     builtin: bool = False  # so that its models get only the probes that are named
+    template: Entry | None = None  # for a recorded subject that has no row
     _splits: dict[int, list[list[Model]]] = field(default_factory=dict, init=False, compare=False)
 
     def shard(self, shard: int, shards: int) -> list[Entry]:
@@ -82,6 +85,11 @@ class Suite:
     def has_checkout(self) -> bool:
         """Can any model of the TorchBench checkout be named, whether or not it has a row?"""
         return "torchbench" in self.pins
+
+    @property
+    def is_open(self) -> bool:
+        """May it run models that it does not list?"""
+        return self.has_checkout or bool(self.template) or not self.entries
 
     def defaults(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.default]
@@ -129,9 +137,12 @@ def parse_suite(
         )
         parsed = read_row(ModelRow, {**defaults, **keys}, here)
         entries[model], needs = _entry(
-            model, parsed, here, root, durations.get((name, model), estimate)
+            model, parsed, here, root, durations.get((name, model), estimate), name == RECORDED
         )
         pins += needs
+    template = None
+    if name == RECORDED:
+        template, _ = _entry("", read_row(ModelRow, defaults, where), where, root, estimate, True)
     if not isinstance(row.project, bool | str):
         raise UsageError(f"{where}: project is {row.project!r}, but must be true or a folder.")
     folder = root / ("." if row.project is True else row.project or "")
@@ -142,17 +153,21 @@ def parse_suite(
         row.requirements,
         None if row.project is False else folder.resolve(),
         MappingProxyType(entries),
+        template=template,
     )
 
 
 def _entry(
-    name: str, row: ModelRow, where: str, root: Path, duration: Duration
+    name: str, row: ModelRow, where: str, root: Path, duration: Duration, is_recorded: bool
 ) -> tuple[Entry, tuple[str, ...]]:
     """A model, and the pins that it needs."""
     named = [key for key in _SOURCES if getattr(row, key) is not None]
-    if len(named) != 1:
+    if is_recorded and named:
+        raise UsageError(f"{where}: a recorded call has no {named[0]}. Use another suite for it.")
+    if not is_recorded and len(named) != 1:
         raise UsageError(f"{where}: give exactly one of {', '.join(_SOURCES)}.")
-    (source, pins), target = _SOURCES[named[0]], getattr(row, named[0])
+    source, pins = (RECORDED, ()) if is_recorded else _SOURCES[named[0]]
+    target = "" if is_recorded else getattr(row, named[0])
     if source == "factory" and ":" not in target:
         raise UsageError(
             f"{where}: {target!r} is not file.py:factory or module:factory. "

@@ -16,7 +16,7 @@ from ..support.console import notice
 from ..support.errors import CompilegateError, explain
 
 _COMMANDS = (
-    *("init", "doctor", "plan", "bench", "env", "lock", "prune"),
+    *("init", "doctor", "plan", "bench", "watch", "env", "lock", "prune"),
     *("check", "accept", "record", "coverage", "matrix", "report", "submit"),
     *("compare", "bisect", "triage", "history", "compat", "reference"),
 )

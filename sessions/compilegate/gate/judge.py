@@ -241,7 +241,8 @@ def _failures(check: Check, row: Check | None, expected: Expected) -> Iterator[R
             yield Reason(Rule.NO_GRAPH, Kind.FAILED, "no graph was captured")
         return
     causes = check.causes or (Cause(""),)
-    if check.status is Status.NOT_RUN:
+    was_checked = row is not None and row.status is Status.PASS
+    if check.status is Status.NOT_RUN or (check.status is Status.NOT_CHECKED and not was_checked):
         rulings = [(Kind.NOT_RUN, "")] * len(causes)
     elif check.status.has(Trait.INFRASTRUCTURE):
         rulings = [(Kind.INFRASTRUCTURE, "")] * len(causes)

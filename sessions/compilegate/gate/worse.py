@@ -14,6 +14,7 @@ from .checks import COUNTS, Check, Speed
 STATUS = "status"
 SENTENCE = "sentence"  # the kind of a cause of which a file has only the text
 _MOST_GROWTH = 2  # of a known error, and of a time that too few samples measured
+_MOST_GROWTH_ON_NEW_VALUES = 30  # which a test that sets no seed gives in every run
 _NOISE_SECONDS = 2
 
 
@@ -103,7 +104,7 @@ def paired(known: Sequence[Cause], causes: Sequence[Cause]) -> list[tuple[Cause 
         same = signature(known[0].text) == signature(causes[0].text)
         return [(known[0] if same else None, causes[0])]
     by_role = all(any(cause.role for cause in side) for side in (known, causes))
-    identities = {_identity(cause, by_role): cause for cause in known}
+    identities = {_identity(cause, by_role): cause for cause in sorted(known, key=times_off)}
     return [(identities.get(_identity(cause, by_role)), cause) for cause in causes]
 
 
@@ -111,7 +112,13 @@ def _identity(cause: Cause, by_role: bool) -> Hashable:
     """What stays the same while a fault does. Older files name a tensor only in words."""
     tensor = (cause.role, cause.holder, cause.path) if by_role and cause.role else cause.tensor
     words = signature(cause.text) if cause.error is None else ""
-    return cause.kind, cause.variant, cause.step, tensor, cause.exception, cause.place, words
+    # Which inputs show a recorded subject's fault depends on the tests, and on their luck.
+    where = () if cause.called_by else (cause.variant, cause.step)
+    return cause.kind, *where, tensor, cause.exception, cause.place, words
+
+
+def times_off(cause: Cause) -> float:
+    return (cause.error or 0) / (cause.bound or 1)
 
 
 def growth(was: Cause | None, now: Cause) -> str:
@@ -122,8 +129,10 @@ def growth(was: Cause | None, now: Cause) -> str:
         return f"{len(tests)} more tests fail: {', '.join(tests[:5])}"
     if was.error is None or now.error is None:
         return ""
-    if was.measure != now.measure and was.bound and now.bound:  # of the whole, and of one element
-        grew = now.error / now.bound > _MOST_GROWTH * was.error / was.bound
+    if now.called_by:
+        grew = times_off(now) > _MOST_GROWTH_ON_NEW_VALUES * times_off(was)
+    elif was.measure != now.measure and was.bound and now.bound:  # of the whole, and of one element
+        grew = times_off(now) > _MOST_GROWTH * times_off(was)
     else:
         grew = now.error > (1 if was.measure == "tests" else _MOST_GROWTH) * was.error
     return f"the error grew from {was.error:.3g} to {now.error:.3g}" if grew else ""

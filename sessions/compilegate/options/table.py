@@ -257,6 +257,8 @@ class Options:
         metavar="DIR")
     python: str = option("", "--python", "use this interpreter's torch as it is", _EXPECTING,
         metavar="PATH")
+    recording: str = option("", "--recording",
+        "the folder of recorded calls that the suite `recorded` checks", _EXPECTING, metavar="DIR")
     checkout: str = option("", "--checkout", "a PyTorch checkout, for test configs", _EXPECTING,
         metavar="DIR", session_only=True)
     baselines: str = option("", "--baselines", "baselines to lay over the project's", _EXPECTING,

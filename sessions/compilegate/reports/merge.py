@@ -62,7 +62,7 @@ def merge(
     }
     gaps = _departures(run for csv, run in runs.items() if csv not in meant)
     left_out = [*left_out, *_departures(runs[csv] for csv in meant)]
-    notes = [*left_out, *gaps]
+    notes = [*report.notes, *left_out, *gaps]
     if base and (alone := {run.key for run in runs.values()} - {run.key for run in base.values()}):
         notes.append(f"the base has no results for {', '.join(sorted(alone))}")
     return replace(

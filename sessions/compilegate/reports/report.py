@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from compilegate_runner.records import Record
+from compilegate_runner.records import Record, Status
 
 from ..gate.checks import Check
 from ..gate.judge import Finding, Kind, Reason, Rule
 from ..gate.worse import signature
 from ..store.results import Results
+from . import watched
 
 _RED = (Kind.FAILED, Kind.INFRASTRUCTURE)
 _RED_IF_STRICT = (Kind.STALE, Kind.UNHELD)
@@ -94,6 +95,8 @@ class Report:
             strict=any(run.strict for run in results),
             unmatched=list(dict.fromkeys(text for run in results for text in run.unmatched)),
             gaps=list(dict.fromkeys(run.place.adapted for run in results if run.place.adapted)),
+            notes=list(watched.notes_of(results)),
+            lists=watched.lists_of(results),
         )
 
     @property
@@ -157,7 +160,9 @@ class Report:
 
     @property
     def can_be_base(self) -> bool:
-        unmeasured = self._reasons & {Kind.NOT_RUN, Kind.INFRASTRUCTURE}
+        unmeasured = Kind.INFRASTRUCTURE in self._reasons or any(
+            finding.status == Status.NOT_RUN for finding in self.findings
+        )
         return not (self.missing or unmeasured or any(run.place.departure for run in self.runs))
 
     @property

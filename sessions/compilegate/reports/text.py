@@ -25,20 +25,24 @@ def as_terminal(report: Report) -> str:
         lines.append(f"\n{kind.heading}:")
         for cells in groups:
             names = [f"{cell.model} in {cell.column}" if several else cell.model for cell in cells]
-            in_full = 1 if kind is Kind.NOT_RUN else _MOST_IN_FULL
-            for cell, name in zip(cells[:in_full], names, strict=False):
-                lines.append(f"  {cell.finding.word} {one_line(name)}: {cell.finding.label}")
-                lines += (f"      {one_line(line)}" for line in cell.finding.details)
-                if report.blocks(cell) or kind is Kind.INCONCLUSIVE:
-                    pointers = {"log": cell.log and shown(cell.log), **cell.commands}
-                    lines += (f"      {what}: {text}" for what, text in pointers.items() if text)
-            if names[in_full:]:
-                lines.append(f"  and the same for {one_line(', '.join(names[in_full:]))}")
+            most = 1 if kind is Kind.NOT_RUN else _MOST_IN_FULL
+            for cell, name in zip(cells[:most], names, strict=False):
+                to_act_on = report.blocks(cell) or kind is Kind.INCONCLUSIVE
+                lines += in_full(cell, name, with_commands=to_act_on)
+            if names[most:]:
+                lines.append(f"  and the same for {one_line(', '.join(names[most:]))}")
     for heading, items in report.plain_lists().items():
         lines += [f"\n{heading}:", *(f"  {one_line(item)}" for item in items)]
     if report.runs:
         lines.append(f"\n{table(report.overview())}")
     return "\n".join([*lines, "", *map(one_line, report.notes), report.headline])
+
+
+def in_full(cell: Cell, name: str, *, with_commands: bool) -> Iterator[str]:
+    yield f"  {cell.finding.word} {one_line(name)}: {cell.finding.label}"
+    yield from (f"      {one_line(line)}" for line in cell.finding.details)
+    pointers = {"log": cell.log and shown(cell.log), **cell.commands} if with_commands else {}
+    yield from (f"      {what}: {text}" for what, text in pointers.items() if text)
 
 
 def code(text: object) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from compilegate_runner.records import Status, Trait
 
-from ..catalog.plan import Plan, PlannedRun, make_plan, with_dashboard_tag
+from ..catalog.plan import Plan, PlannedRun, make_plan, with_dashboard_tag, with_models
 from ..catalog.project import Project, pin_sets
+from ..catalog.recordings import read_recording, require_calls
 from ..catalog.selection import EmptySelection, partition
 from ..options.derived import scope_words
 from ..options.table import Options, Role
@@ -92,7 +93,14 @@ def users_by_pin_set(request: Request) -> dict[str, Options]:
 
 
 def conclude(request: Request, executed: Executed) -> int:
-    """Accept the results if asked to, print the verdict, and give the exit status."""
+    """Print the verdict, and give the exit status."""
+    report = report_of(request, executed)
+    say(as_terminal(report))
+    return report.exit_code
+
+
+def report_of(request: Request, executed: Executed) -> Report:
+    """The results are first accepted, if that was asked for."""
     project, user, results = request.project, request.user, dict(executed.results)
     accuracy = {csv: run for csv, run in results.items() if run.task == "accuracy"}
     if user.accepting and accuracy:
@@ -102,14 +110,12 @@ def conclude(request: Request, executed: Executed) -> int:
     report = Report.of(results)
     overrides = dict.fromkeys(flag for run in report.runs for flag in run.place.overrides)
     remark = f"not the whole config: {', '.join(overrides)}" if overrides else ""
-    notes = []
+    notes = list(report.notes)
     if results:
         folder = os.path.commonpath([csv.absolute().parent for csv in results])
         notes.append(f"Results are in {shown(Path(folder))}")
     missing = [f"{request.config.session(request.shard)} with {pins}" for pins in executed.lost]
-    report = replace(report, missing=missing, notes=notes, remark="; ".join(report.gaps) or remark)
-    say(as_terminal(report))
-    return report.exit_code
+    return replace(report, missing=missing, notes=notes, remark="; ".join(report.gaps) or remark)
 
 
 def _plan(request: Request, user: Options) -> Plan:
@@ -144,11 +150,30 @@ def _runs(request: Request, user: Options, folder: Path) -> Iterator[tuple[Path,
         plan = _plan(request, user)
         for planned in plan.runs:
             discard(folder / planned.csv_name)
-        for planned in plan.runs:
+        runs = iter(plan.runs)
+        while planned := next(runs, None):
             csv, place = folder / planned.csv_name, _place(request, plan, planned, user, adapted)
             replayed = _replayed(plan, planned, user)
             run = Execution(request, planned, workspace(planned), csv, place, replayed)
-            yield csv, _gate(request.project, csv, _carry_out(run))
+            results = _carry_out(run)
+            if planned.recording and not planned.selection:  # only now are the models known
+                checks = _with_recorded(list(runs), user)
+                plan, runs = replace(plan, runs=(planned, *checks)), iter(checks)
+                place = replace(place, runs=tuple(one.name for one in plan.runs))
+                results = replace(results, place=place)
+            yield csv, _gate(request.project, csv, results)
+
+
+def _with_recorded(runs: Sequence[PlannedRun], user: Options) -> list[PlannedRun]:
+    """A mode, or a shard, may have no call to check."""
+    planned = []
+    for run in runs:
+        require_calls(read_recording(Path(run.options.recording)))
+        with suppress(EmptySelection):
+            planned.append(with_models(run, user))
+    if not planned and runs[0].options.total_partitions == 1:
+        with_models(runs[0], user)
+    return planned
 
 
 def _heed_notices(plan: Plan) -> None:
@@ -228,8 +253,8 @@ def _carry_out(run: Execution) -> Results:
         )
         return recorder.results
     # A model that ran to its end had the variables that it needs.
-    statuses = {model.status for model in recorder.results.models} - {Status.NOT_RUN}
-    failed = not all(status.has(Trait.COUNTED) for status in statuses)
+    statuses = {model.status for model in recorder.results.models}
+    failed = not all(s.has(Trait.COUNTED) for s in statuses - {Status.NOT_RUN, Status.NOT_CHECKED})
     if failed and (names := withheld(run.workspace.env, planned)):
         notice(f"models did not see {', '.join(names)}; pass_env or --pass-env lets one through")
     return recorder.results

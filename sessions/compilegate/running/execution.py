@@ -71,7 +71,8 @@ class Execution:
     @cached_property
     def environ(self) -> dict[str, str]:
         variables = worker_environ(self.workspace.env, self.planned)
-        if first := self.request.import_first:
+        recording = self.planned.recording if self.planned.selection else None
+        if first := (*self.request.import_first, *(recording.paths if recording else ())):
             paths = filter(None, [*first, variables.get("PYTHONPATH")])
             variables["PYTHONPATH"] = os.pathsep.join(paths)
         return variables
@@ -91,6 +92,7 @@ class Execution:
         planned, options, workspace = self.planned, self.options, self.workspace
         selection, env = planned.selection, workspace.env
         entries = selection.entries if selection else ()
+        whole, recording = bool(selection and selection.whole), planned.recording
         origins = {entry.model.name: entry.model.origin for entry in entries}
         checkouts = {
             pin.name: pin.commit for pin in workspace.needs.pins.pins.values() if pin.checkout
@@ -119,7 +121,7 @@ class Execution:
             env=redact_variables(planned.run.env),
             settings=settings,
             tag=redact(options.tag),
-            whole_suite=bool(selection and selection.whole),
+            whole_suite=whole,
             skipped=selection.skipped if selection else {},
             selectors={entry.model.name: entry.selector for entry in entries if entry.selector},
             budgets={entry.model.name: entry.budgets for entry in entries if entry.budgets},
@@ -135,6 +137,7 @@ class Execution:
             versions={"python": env.python_version, **env.versions, **checkouts},
             hardware=machine.describe(options.device),
             strict=options.is_strict,
+            watched=recording.watched(planned.suite) if recording and whole else None,
         )
         verbose = options.timing or options.print_compilation_time
         return Recorder(self.csv, results, self.redact, verbose=verbose)

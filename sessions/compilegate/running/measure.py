@@ -29,6 +29,7 @@ from .folders import TRACES
 from .machine import toolchain_cache
 from .recorder import Recorder
 from .reuse import PassCache
+from .subjects import Subjects
 from .workspace import Workspace
 
 
@@ -37,7 +38,22 @@ def measure(run: Execution) -> Recorder:
     notice(
         f"{run.place.session or planned.suite.name}, {planned.name}: {shlex.join(planned.command)}"
     )
-    models, absent, checkout = _runnable(planned, run.workspace)
+    if planned.recording and planned.selection:
+        entries, training = planned.selection.entries, run.settings.training
+        subjects = Subjects(entries, planned.recording.folder, training=training)
+        recorder = run.recorder()
+        ran = _execute(run, subjects.models, "", recorder) if subjects.models else ()
+        for record in subjects.merged(ran):
+            recorder.add(record)
+    else:
+        recorder = _measure_models(run)
+    if options.explain:
+        recorder.write_breaks()
+    return recorder
+
+
+def _measure_models(run: Execution) -> Recorder:
+    models, absent, checkout = _runnable(run.planned, run.workspace)
     recorder = run.recorder()
     passes = PassCache(run, recorder.results.hardware, checkout)
     reused = {model.name: record for model in models if (record := passes.find(model))}
@@ -46,8 +62,6 @@ def measure(run: Execution) -> Recorder:
         for record in _execute(run, list(todo.values()), checkout, recorder):
             recorder.add(record)
             passes.note(todo[record.name], recorder.results.records[record.name])
-    if options.explain:
-        recorder.write_breaks()
     return recorder
 
 

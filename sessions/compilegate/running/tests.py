@@ -25,6 +25,7 @@ from ..envs import git
 from ..support import commands
 from ..support.console import notice
 from ..support.errors import NetworkError, ToolError, UsageError, unknown
+from ..support.recordings import start_afresh
 from . import machine
 from .execution import Execution
 from .recorder import Recorder
@@ -45,17 +46,16 @@ def _run_files(
     chosen = _chosen(planned, files)
     recorder = run.recorder(chosen)
     for name, tests in chosen.items():
-        if not (folder / f"{name}.py").exists():
+        file = name if planned.run.tool == "pytest" and (folder / name).is_dir() else f"{name}.py"
+        if not (folder / file).exists():
             cause = f"the checkout has no test/{name}.py"
             recorder.add(recorder.results.records[name].failing(Status.MODEL_FAIL_TO_LOAD, cause))
             continue
-        shard, shards = (1, 1) if tests else (place.shard, place.shards)
+        shard, shards = (1, 1) if tests or planned.recording else (place.shard, place.shards)
         notice(f"testing {name}, {', '.join(tests) or f'shard {shard} of {shards}'}")
         with tempfile.TemporaryDirectory() as scratch:
             journal, log = str(Path(scratch, "journal")), Path(scratch, "log.txt")
-            job = PytestJob(
-                f"{name}.py", tests, planned.run.flags, shard, shards, options.timeout, journal
-            )
+            job = PytestJob(file, tests, planned.run.flags, shard, shards, options.timeout, journal)
             record, first_failure = _run_file(job, workspace.env.python, folder, environ, log)
             if first_failure:  # a replay then takes seconds, and works with any number of shards
                 selector = {name: f"{name}::{first_failure}"}
@@ -113,8 +113,16 @@ def _checkout(given: str, workspace: Workspace) -> Path:
 
 def run_own_tests(run: Execution) -> Recorder:
     root = run.project.root
-    files = [file for name in run.planned.run.models for file in _test_files(root / name)]
-    names = [str(file.relative_to(root).with_suffix("")) for file in files]
+    given, watch = run.planned.run.models, run.request.config.row.watch
+    files = [file for name in given for file in _test_files(root / name)]
+    if watch is not None:  # one process for each folder, since a library has hundreds of files
+        files = [root / name for name in given]
+    names = [str(file.relative_to(root)).removesuffix(".py") for file in files]
+    if recording := run.planned.recording:
+        start_afresh(recording.folder)
+        plugin = ["-p", f"{PACKAGE.name}.pytest_plugin", f"--compilegate={','.join(watch or ())}"]
+        flags = (*run.planned.run.flags, *plugin, f"--compilegate-record={recording.folder}")
+        run = replace(run, planned=replace(run.planned, run=replace(run.planned.run, flags=flags)))
     with importable() as packages:
         path = os.pathsep.join([packages, str(root / "src")])
         return _run_files(run, root, names, {**run.environ, "PYTHONPATH": path})

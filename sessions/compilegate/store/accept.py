@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from compilegate_runner.records import Trait
+from compilegate_runner.records import Status, Trait
 
 from ..gate.checks import Check, Name, has_counts
 from ..gate.judge import Expected, Finding, Kind, Rule, judge
@@ -102,10 +102,8 @@ class _Update(NamedTuple):
     @property
     def is_new_failure(self) -> bool:
         """A row that says less than the result does may have been for a smaller fault."""
-        reasons = self.finding.reasons
-        return any(
-            reason.rule is Rule.STATUS and reason.kind is not Kind.KNOWN for reason in reasons
-        )
+        kinds = {reason.kind for reason in self.finding.reasons if reason.rule is Rule.STATUS}
+        return bool(kinds - {Kind.KNOWN, Kind.NOT_RUN})
 
     def __str__(self) -> str:
         cause = "".join(map(str, self.check.causes[:1]))
@@ -121,9 +119,10 @@ def _updates(
         excused = quarantined(layers, [run])  # a quarantine ends; a failure in a row would not
         for name, check in run.checks.items():
             finding = judge(name, check, expected)
-            needs_no_row = (
-                not has_counts(name) and finding.kind is Kind.PASSED
-            )  # it must pass anyway
+            # A probe must pass anyway, and a call that was never checked need not be.
+            needs_no_row = (not has_counts(name) and finding.kind is Kind.PASSED) or (
+                check.status is Status.NOT_CHECKED and name not in expected.rows
+            )
             if name[0] in excused or check.status.has(Trait.UNMEASURED) or needs_no_row:
                 continue
             row = check.as_row()

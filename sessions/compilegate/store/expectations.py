@@ -37,7 +37,7 @@ class Names:
         suites, configs = project.suites, project.configs.values()
         return cls(
             {name: suite.entries for name, suite in suites.items()},
-            [name for name, suite in suites.items() if suite.has_checkout or not suite.entries],
+            [name for name, suite in suites.items() if suite.is_open],
             {backend_name(config.options.backend) for config in configs},
             {config.options.device for config in configs},
         )

@@ -14,6 +14,7 @@ import msgspec
 from compilegate_runner.protocol import SCRIPT, SEED
 from compilegate_runner.records import Record, Trait
 
+from ..catalog.recordings import Watched
 from ..gate.checks import Check, Name, checks_of
 from ..gate.judge import Finding
 from ..gate.scope import Scope
@@ -100,6 +101,7 @@ class Results:
     targets: Mapping[str, Mapping[str, Target | None]] = field(default_factory=dict)
     gated_values: tuple[tuple[Key, float], ...] = ()
     unmatched: tuple[str, ...] = ()
+    watched: Watched | None = None
     findings: tuple[Finding, ...] | None = None
 
     @property

@@ -66,18 +66,8 @@ def assert_compiles(
     except (TypeError, ImportError, OSError, references.UnknownName) as error:
         raise UsageError(str(error)) from None
     name = getattr(model, "__name__", type(model).__name__)
-    replays = mode in ("reduce-overhead", "max-autotune") or (options or {}).get(
-        "triton.cudagraphs"
-    )
-    settings = Settings(
-        backend=backend if isinstance(backend, str) else getattr(backend, "__name__", "a backend"),
-        backend_options=options or {},
-        compile_mode=mode or "",
-        dynamic={True: "all", False: "never", None: ""}[dynamic],
-        cudagraphs=bool(replays),
-        fullgraph=fullgraph,
-        iterations=3 if replays else 2,
-    )
+    named = backend if isinstance(backend, str) else getattr(backend, "__name__", "a backend")
+    settings = Settings().as_compiled(named, mode, options, dynamic, fullgraph)
     excuses = excuses_of([known] if isinstance(known, str) else known)
     row = Model(name, "call", "", tolerance=tolerance, timeout=timeout, fixed_batch=True)
     row = replace(row, probes_failures=bool(excuses), **chosen_probes(probes)._asdict())

@@ -1,0 +1,127 @@
+"""A call as a file: the module with its state, its inputs, and all that was in force."""
+
+from __future__ import annotations
+
+import copyreg
+import pkgutil
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import cloudpickle  # type: ignore[import-not-found, unused-ignore]
+import torch
+from torch import Tensor, nn
+
+from ..switches import Switches
+from ..tensors import is_plain
+
+COMPILED_FROM = "_compilegate_compiled_from"
+_SLACK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Copy:
+    """``compiled`` holds the arguments of the user's own ``torch.compile``, if it was theirs."""
+
+    callee: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    autocast: str
+    compiled: Mapping[str, Any] | None
+    switches: Switches
+
+
+def save(copy: Copy, path: Path, most_bytes: float) -> None:
+    """Nothing in the copy is compiled. Tensors are counted first, and then written in turn."""
+    pickler = type("Pickler", (_Pickler,), {"room": most_bytes})
+    if isinstance(backend := (copy.compiled or {}).get("backend"), str):
+        found = torch._dynamo.lookup_backend(backend)
+        if not getattr(found, "__module__", "").startswith("torch."):  # the user has registered it
+            copy = Copy(**{**vars(copy), "compiled": {**(copy.compiled or {}), "backend": found}})
+    with path.open("wb") as file:
+        torch.save(copy, file, SimpleNamespace(__name__="cloudpickle", Pickler=pickler), 5)
+
+
+def load(path: Path) -> Copy:
+    copy: Copy = torch.load(path, weights_only=False)
+    return copy
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    room = 0.0
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, nn.Module):
+            return _module(value)
+        if isinstance(value, torch.memory_format):
+            return pkgutil.resolve_name, (str(value),)
+        if type(value) is Tensor and is_plain(value):
+            if value.untyped_storage().nbytes() > 4 * value.nbytes + _SLACK_BYTES:
+                part = value.detach().clone()  # a batch, say, of a data set that is one tensor
+                return _same, (part.requires_grad_(value.requires_grad),)
+            self._spend(value.nbytes)
+        elif type(value).__name__ == "ndarray":
+            self._spend(value.nbytes)
+        return super().reducer_override(value)
+
+    def _spend(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise MemoryError("it is over the cap on the size of a recording")
+
+    def _function(self, function: FunctionType) -> Any:
+        wrapper, original = vars(function).get(COMPILED_FROM, (None, None))
+        if wrapper is function:
+            if function.__module__ != "__main__" and _find(function) is function:
+                return _uncompiled, (f"{function.__module__}:{function.__qualname__}",)
+            return _same, (original,)
+        self.globals_ref.setdefault(id(function.__globals__), _Globals(function.__globals__))
+        return super().reducer_override(function)
+
+
+def _module(module: nn.Module) -> Any:
+    if "_orig_mod" in vars(module).get("_modules", ()):
+        return _same, (module._orig_mod,)
+    if nn.utils.parametrize.is_parametrized(module):  # which refuses to be pickled
+        return copyreg.__newobj__, (type(module),), nn.Module.__getstate__(module)  # type: ignore[attr-defined]
+    return NotImplemented
+
+
+class _Globals:
+    """Those of a function that is copied whole. Dynamo needs them to be an importable module's."""
+
+    def __init__(self, names: Mapping[str, Any]) -> None:
+        self._known = {key: names.get(key) for key in ("__name__", "__package__", "__file__")}
+
+    def __reduce__(self) -> Any:
+        return _new_globals, (self._known,)
+
+
+def _new_globals(known: Mapping[str, Any]) -> dict[str, Any]:
+    name = f"recorded_{known['__name__']}".replace(".", "_")
+    while name in sys.modules:
+        name += "_"
+    sys.modules[name] = ModuleType(name)
+    vars(sys.modules[name]).update(known, __name__=name)
+    return vars(sys.modules[name])
+
+
+def _find(function: FunctionType) -> Any:
+    with suppress(Exception):
+        return pkgutil.resolve_name(f"{function.__module__}:{function.__qualname__}")
+    return None
+
+
+def _uncompiled(name: str) -> Any:
+    function = pkgutil.resolve_name(name)
+    return getattr(function, "_torchdynamo_orig_callable", function)
+
+
+def _same(value: Any) -> Any:
+    return value
