@@ -9,7 +9,7 @@ import inspect
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 from unittest import mock
@@ -24,6 +24,7 @@ from . import evidence
 from .judging.eager import Call, stance
 from .judging.trial import Trial
 from .models.subject import Inputs
+from .operators import Operators
 from .protocol import Settings
 from .records import Cause, Record, Status
 from .references import UnknownName, resolve
@@ -157,6 +158,7 @@ class Compiler:
     backend: str | Callable[..., Any]
     guest: Guest | None = None
     bisecting: bool = False  # and so torch may put another backend in its place
+    operators: Operators | None = None  # which is told of every op that the backend gets
 
     def __call__(self, trial: Trial) -> Compiled:
         self.wipe()
@@ -180,7 +182,7 @@ class Compiled(Call):
         self._settings = trial.settings
         self._compiler, self._backend = compiler, compiler.backend
         self._call: Callable[[Any, Inputs], Any] | None = None
-        self._frames_in_first_call = 0
+        self._frames_in_first_call = self._frames_when_listening = 0
         self._export_seconds = 0.0
         self.evidence = evidence.Evidence(trial.model.packages, trial.model.own_breaks)
         self.code: list[str] = []
@@ -189,8 +191,10 @@ class Compiled(Call):
     def __call__(self, module: Any, inputs: Inputs) -> Any:
         torch.compiler.cudagraph_mark_step_begin()
         self.calls += 1
+        self._stop_listening()
         if self._call is not None:
-            return self._call(module, inputs)
+            with self._listening() if self.calls == 2 else nullcontext():
+                return self._call(module, inputs)
         exporting = self._backend in EXPORTERS
         self._call = self._export(module, inputs) if exporting else self._compile()
         try:
@@ -207,11 +211,23 @@ class Compiled(Call):
             stack.enter_context(self.evidence.gathering())
             if importlib.util.find_spec(_BISECTOR):
                 stack.enter_context(mock.patch(f"{_BISECTOR}.get_env_val", lambda _: None))
+            if operators := self._compiler.operators:
+                stack.enter_context(operators.gathering())
+                stack.callback(self._stop_listening)
             if self._settings.compiled_autograd:
                 autograd = importlib.import_module("torch._dynamo.compiled_autograd")
                 enable = getattr(autograd, "_enable", None) or autograd.enable  # before torch 2.6
                 stack.enter_context(enable(functools.partial(torch.compile, **self._arguments())))
             yield
+
+    def _listening(self) -> AbstractContextManager[object]:
+        """For the ops that run in eager, from a call that needs no compile to its backward pass."""
+        self._frames_when_listening = self.evidence.frames()
+        return self._compiler.operators.listen() if self._compiler.operators else nullcontext()
+
+    def _stop_listening(self) -> None:
+        if operators := self._compiler.operators:
+            operators.stop(keep=self.evidence.frames() == self._frames_when_listening)
 
     def _arguments(self) -> dict[str, Any]:
         return {"backend": self._backend, **compile_arguments(self._settings, self._backend)}

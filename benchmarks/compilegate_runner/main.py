@@ -111,8 +111,7 @@ def _serve(job: Job, job_file: str, events: TextIO) -> None:
             send("finished", record=asdict(record))
             if untriaged and job.fork and record.status.has(Trait.LOCATABLE):
                 untriaged = False
-                alone = replace(job, models=tuple(m for m in job.models if m.name == record.name))
-                _triage(alone, record, limits, events, lambda text: send("progress", text=text))
+                _triage(job, record, limits, events, lambda text: send("progress", text=text))
     except (Abandoned, KeyboardInterrupt, BrokenPipeError):
         pass
     finally:
@@ -125,9 +124,12 @@ def _triage(
     job: Job, failure: Record, limits: Limits, events: TextIO, progress: Callable[[str], None]
 ) -> None:
     from .processes.forks import Forks
+    from .tasks.samples import narrowed
     from .triage.investigation import Investigation
     from .worker import settle
 
+    model, failure = narrowed(next(one for one in job.models if one.name == failure.name), failure)
+    job = replace(job, models=(model,))
     forks = Forks(job.scratch, limits.workers, events.fileno(), partial(settle, job))
     Investigation(job, failure, forks, progress).run()
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from .records import Status, Trait
+
 SEED = 1337
 OWN_DTYPES = "own"  # in place of a dtype: whatever the model and its inputs have
 # In the order in which they run: first those that can use the example's graph as it is.
@@ -18,6 +20,10 @@ PROBES = (
 DEFAULT_PROBES = tuple(name for name in PROBES if name not in ("errors", "dtypes"))
 SCRIPT = "script"  # beside an example, a script is reported as a probe is, with counts of its own
 RECORDED = "recorded"  # the source, and the suite, of calls that a user's own code made
+# The sources that have many samples. Their checks are reported as probes are, by these names.
+SAMPLED = ("sample", "op", "fused")
+TOGETHER, SAMPLE = "samples", "sample "
+MISSING_PACKAGE = "missing package"  # the kind of a cause for which no model is run
 BOOT = Path(__file__).with_name("boot.py")
 
 
@@ -55,8 +61,12 @@ class Model:
     profiler_trace: str = ""  # the file to write one to, in a timed run
     probes_failures: bool = False  # its example may be known to fail, and the probes go on
     stops_early: bool = False  # at the first variant of a probe that fails
+    samples: tuple[int, ...] = ()  # the only ones to check, by their numbers
     packages: tuple[str, ...] = ()  # the user's folders, at whose lines graph breaks are placed
     own_breaks: bool = False  # those in other code do not count
+
+    def has_probes_after(self, example: Status) -> bool:
+        return example is Status.PASS or (self.probes_failures and example.has(Trait.COUNTED))
 
     @property
     def origin(self) -> str:
@@ -96,6 +106,7 @@ class Settings:
     repeat: int = 30
     iterations_per_run: int = 1
     threads: int | None = None
+    seed: int = 0  # of the programs of the suite `fused`
     # Only the assertion and recorded calls set these, from what holds where a model is called.
     grad_mode: str = ""  # no_grad or inference_mode
     as_called: bool = False  # TF32 stays as it is, and any backend is given the mode
@@ -163,6 +174,7 @@ class Job:
     kernel_store: str = ""
     triage: str = ""  # the folder to write into, if a failure is to be located and shrunk
     triage_seconds: float = 0.0
+    time_limit: float | None = None  # after which no model starts; they then go in their order
 
     def usual_seconds(self, model: Model) -> float:
         """Only for comparing models. A GPU does their arithmetic in no time to speak of."""

@@ -90,7 +90,7 @@ class Status(StrEnum):
     NO_SIGNAL = ("no_signal", Trait.COUNTED | Trait.UNSTEADY | Trait.UNCOMPILED,
         "The comparison could not have failed, or an option had no effect. Its cause says why.")
     NOT_RUN = ("not_run", Trait.UNCOMPILED | Trait.UNMEASURED,
-        "It needs a checkout that is not there. The verdict is then partial.")
+        "It needs a checkout that is not there, or time ran out. The verdict is then partial.")
     UNFINISHED = ("unfinished", Trait.LOST,
         "The run was interrupted first. Every planned model starts so.")
     FAIL_METADATA = ("fail_metadata", Trait.DIFFERS,
@@ -102,7 +102,7 @@ class Status(StrEnum):
     FELL_BACK = ("fell_back", Trait.COUNTED,
         "After some calls, dynamo gave up and ran the model in eager.")
     NOT_APPLICABLE = ("not_applicable", Trait.NONE,
-        "A probe had nothing to try on this model. That is not a pass.")
+        "A probe had nothing to try, or an op has no sample for this run. That is not a pass.")
     NOT_CHECKED = ("not_checked", Trait.UNCOMPILED,
         "A recorded call could not be copied or checked. The verdict is then partial.")
     # fmt: on

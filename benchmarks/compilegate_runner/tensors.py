@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import transform_subclass
 
 Change = Callable[[Tensor], Tensor]
 _INTEGERS = MappingProxyType({2: torch.int16, 4: torch.int32, 8: torch.int64})
@@ -19,6 +20,8 @@ def through_storage(change: Change) -> Change:
     storages: dict[tuple[int, torch.dtype], Tensor] = {}
 
     def convert(tensor: Tensor) -> Tensor:
+        if _is_packed(tensor) and not tensor.requires_grad:
+            return transform_subclass(tensor, lambda _, part: part.clone())  # type: ignore[no-any-return, no-untyped-call, unused-ignore]
         source = tensor.detach()
         ordinary = type(source) is Tensor and is_plain(source) and not source.is_meta
         if not ordinary or source.is_conj() or source.is_neg() or source.numel() == 0:
@@ -74,7 +77,18 @@ def shape_of(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    special = tensor.is_nested or tensor.is_quantized or _is_packed(tensor)
+    return tensor.layout is torch.strided and not special
+
+
+def _is_packed(tensor: Tensor) -> bool:
+    """A library's own kind of quantized tensor, which has only the few ops that it needs."""
+    return is_wrapper(tensor) and type(tensor).dequantize is not Tensor.dequantize
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    """Its values are in the tensors that it has as attributes."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def is_real(tensor: Tensor) -> bool:
@@ -94,9 +108,9 @@ def flattened(tensor: Tensor) -> Tensor:
 
 def dense(tensor: Tensor) -> Tensor:
     """A view or copy on which ordinary real arithmetic works."""
+    if tensor.is_quantized or _is_packed(tensor):
+        return tensor.dequantize().detach()
     tensor = tensor.detach()
-    if tensor.is_quantized:
-        return tensor.dequantize()
     if tensor.is_nested:
         tensor = flattened(tensor)
     elif tensor.layout is not torch.strided:

@@ -17,12 +17,13 @@ from .failures import cause_of, failing_as, shortened
 from .judging.trial import Trial
 from .kernels.keeping import joint_builds_used, keep_kernels, tally
 from .models.loading import load
+from .operators import Operators
 from .processes.notes import Note
 from .processes.pool import DUMP_STACK, JOINT, Assignment
-from .protocol import RECORDED, Job, Model, Settings
+from .protocol import RECORDED, SAMPLED, Job, Model, Settings
 from .records import ModelFailure, Record, Status
 from .references import resolve
-from .tasks import accuracy, compile_cost, preflight, recorded
+from .tasks import accuracy, compile_cost, preflight, recorded, samples
 
 
 def settle(job: Job, assignment: Assignment) -> None:
@@ -49,7 +50,7 @@ def work(job: Job, assignment: Assignment) -> None:
         if model and job.triage:
             evidence.trace_into(Path(job.triage, "trace"))
         record = (
-            preflight.run(job.settings, compiles=assignment.compiles)
+            preflight.run(job, compiles=assignment.compiles)
             if model is None
             else _run(job, model, Path(assignment.result))
         )
@@ -81,40 +82,53 @@ def load_trial(job: Job, model: Model) -> Trial:
         configure(settings)  # loading a TorchBench model flips some of the switches
         for key, value in model.dynamo_config.items():
             setattr(torch._dynamo.config, key, value)
-        trial = Trial(subject, model, settings)
+        # Other values may be no valid input of an op, and some ops do not check.
+        trial = Trial(subject, model, settings, varies=model.source not in ("op", "fused"))
         return recorded.fitted(trial) if model.source == RECORDED else trial
 
 
 def _run(job: Job, model: Model, result: Path) -> Record:
-    started = time.perf_counter()
+    started, operators = time.perf_counter(), Operators()
+    checks_accuracy = job.settings.task == "accuracy"
+    has_samples = model.source in SAMPLED and checks_accuracy and not model.samples
     trial = load_trial(job, model)
     loading, settings = time.perf_counter() - started, trial.settings
-    compiler = compiling.Compiler(compiling.find_backend(settings.backend))
-
+    backend = compiling.find_backend(settings.backend)
+    compiler = compiling.Compiler(backend, operators=operators if checks_accuracy else None)
     measured = recorded.described(trial) if model.source == RECORDED else {}
+    earlier = note.record if (note := Note.read(result)) else None
 
     def finished(record: Record) -> Record:
-        record = replace(record, measurements={**record.measurements, **measured})
-        timings = {"load": loading, **record.timings}
-        effects = dict(record.effects)
+        effects = {**record.effects, **operators.described(record.effects)}
         if job.kernel_store:
             effects.update({**tally().counts(), JOINT: joint_builds_used()})
         return replace(
-            record, batch_size=trial.subject.batch_size, timings=timings, effects=effects
+            record,
+            batch_size=trial.subject.batch_size,
+            timings={"load": loading, **record.timings},
+            effects=effects,
+            measurements={**record.measurements, **measured},
         )
 
     def progress(note: Note) -> None:
         replace(note, record=finished(note.record)).write(result)
 
     try:
-        if settings.task == "accuracy":
-            earlier = Note.read(result)
-            record = accuracy.run(trial, compiler, progress, earlier.record if earlier else None)
-            record = finished(record)  # first, so that the kernels are counted only once
-            return (
-                compile_cost.added_to(record, trial, compiler) if settings.counts_cost else record
+        if not checks_accuracy:
+            own = f"{__package__}.tasks.{settings.task}:run"
+            return finished(
+                resolve(settings.task if ":" in settings.task else own)(trial, compiler)
             )
-        own = f"{__package__}.tasks.{settings.task}:run"
-        return finished(resolve(settings.task if ":" in settings.task else own)(trial, compiler))
+        record = earlier or Record(model.name, Status.PASS)
+        # An op's example would be one more compile, which only its probes need.
+        if not has_samples or model.source == "sample" or model.probes:
+            record = accuracy.run(trial, compiler, progress, earlier)
+        if has_samples:
+            plain = replace(job.settings, dtype=model.dtype or job.settings.dtype)
+            record = samples.run(model, plain, record, compiler, progress)
+        record = finished(record)  # first, so that the kernels are counted only once
+        if settings.counts_cost:
+            return compile_cost.added_to(record, trial, replace(compiler, operators=None))
+        return record
     except ModelFailure as failure:
         return finished(failure.record(model.name))

@@ -17,9 +17,9 @@ from ..models.subject import Inputs, Subject, member_of
 from ..models.weights import switch_dropout
 from ..nests import leaves, map_tensors, tensors_in
 from ..protocol import OWN_DTYPES, SEED, Model, Settings
-from ..state.lending import Loan, State, is_wrapper
+from ..state.lending import Loan, State
 from ..state.reach import OPTIMIZER
-from ..tensors import Change, dense, flattened, same_bits, through_storage
+from ..tensors import Change, dense, flattened, is_wrapper, same_bits, through_storage
 from .batches import Way, dims_to_mark, one_sample_more, other_values
 from .eager import Call, Eager
 from .layouts import layouts_of
@@ -31,7 +31,9 @@ Watch = Collection[Key] | None
 class Trial:
     """One model and the batches that every run of it is given. No run leaves a trace on it."""
 
-    def __init__(self, subject: Subject, model: Model, settings: Settings) -> None:
+    def __init__(
+        self, subject: Subject, model: Model, settings: Settings, *, varies: bool = True
+    ) -> None:
         self.subject = subject
         self.model = model
         self.settings = settings
@@ -39,7 +41,7 @@ class Trial:
         marks = settings.dynamic in ("batch", "all") and subject.inputs.tensors()
         self.dynamic_dims = dims_to_mark(subject, model) if marks else {}
         self.batches: list[Inputs] = []
-        self.vary(other_values)
+        self.vary(other_values if varies else None)
         self.running, self.step = subject.inputs, 0  # the batch of the latest call
         self.needs_gradients = settings.training  # without which the check is blind
         self.steps_itself = False  # its calls run their own backward pass, and allow no other
@@ -237,7 +239,12 @@ class Trial:
             if wanted:
                 # A CUDA graph writes over its outputs, and a compiled optimizer moves its counters.
                 own = key.holder == "input" or id(tensor) in loan.originals
-                kept = tensor.detach() if own else tensor.detach().clone()
+                kept = (
+                    dense(tensor)
+                    if is_wrapper(tensor) and not tensor.is_nested
+                    else tensor.detach()
+                )
+                kept = kept if own else kept.clone()
                 kept = kept.cpu() if key.holder.startswith(OPTIMIZER) and not kept.dim() else kept
                 (seen.gradients if trained else seen.state)[trained or key] = kept
 

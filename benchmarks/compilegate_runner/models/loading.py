@@ -12,11 +12,11 @@ import torch
 
 from .. import devices
 from ..nests import map_tensors
-from ..protocol import OWN_DTYPES, RECORDED, Job, Model, Settings, checkout_models
+from ..protocol import OWN_DTYPES, RECORDED, SAMPLED, Job, Model, Settings, checkout_models
 from ..references import resolve
 from ..state.lending import State
 from ..tensors import is_real, through_storage
-from . import libraries, samples, weights
+from . import company, libraries, samples, weights
 from .cases import subject_of
 from .functions import as_module
 from .recorded import from_recording
@@ -29,6 +29,9 @@ _LIBRARIES = MappingProxyType(
         "transformers": libraries.from_transformers,
         "torchtext": libraries.from_torchtext,
     }
+)
+_SAMPLES = MappingProxyType(
+    {"sample": samples.of_module, "op": samples.of_op, "fused": company.of_fused}
 )
 
 
@@ -45,12 +48,22 @@ def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]
             subject = _from_checkout(model, settings, job.checkout, 2)
     elif model.origin == "user":
         subject = _from_user(model)
-    elif model.source == "sample":
-        subject = samples.from_sample(model, settings)
+    elif model.source in SAMPLED:
+        subject, settings = samples.on_request(samples_of(model, settings), model, settings)
     else:
         with weights.TiledRandom():
             subject = _LIBRARIES[model.source](model, batch_size or 4, settings.pretrained)
+    return placed(subject, model, settings)
 
+
+def samples_of(model: Model, settings: Settings) -> list[samples.Sample]:
+    return _SAMPLES[model.source](model, settings)
+
+
+def placed(subject: Subject, model: Model, settings: Settings) -> tuple[Subject, Settings]:
+    """On its device, in its dtype and mode."""
+    if model.source in ("op", "fused"):  # torch has made their samples so
+        return subject, settings
     seeded = model.origin != "user" and not settings.pretrained
     if seeded:
         weights.enliven(subject.module)

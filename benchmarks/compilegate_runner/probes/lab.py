@@ -107,6 +107,10 @@ class Lab:
         as_it_was = self._compiled and self._compiled.evidence.frames() == self._frames
         return self._compiled.calls if self._compiled and as_it_was else 0
 
+    def described(self) -> Record | None:
+        """What the compiler did for the latest variant, if it came to that."""
+        return self._compiled.described() if self._compiled else None
+
     def forget(self) -> None:
         """The next variant gets a new compile of the example."""
         self._compiled = None

@@ -6,7 +6,10 @@ import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ..records import Record
+from ..records import Record, Status
+
+# Among a probe's measurements: the further checks that are to say which of its parts failed.
+FOLLOWED_BY = "followed_by"
 
 
 @dataclass(frozen=True)
@@ -37,3 +40,18 @@ def with_finding(probe: Record, found: Record, variant: str = "") -> Record:
     status = probe.status if probe.causes else found.status
     guards = probe.failed_guards or (found.failed_guards if found.causes else ())
     return replace(probe, status=status, causes=(*probe.causes, *causes), failed_guards=guards)
+
+
+def explained(record: Record) -> Record:
+    """Without the failures of a probe that the checks after it have pinned on one of its parts."""
+    done = {probe.name: probe for probe in record.probes}
+    whole = record.without_probes()
+    for probe in record.probes:
+        parts = [done[name] for name in probe.measurements.get(FOLLOWED_BY, ()) if name in done]
+        failed = {part.name for part in parts if part.causes}
+        if failed or (parts and probe.status is Status.NOT_APPLICABLE):
+            others = {part.name for part in parts} - failed
+            causes = tuple(cause for cause in probe.causes if cause.variant in others)
+            probe = replace(probe, status=probe.status if causes else Status.PASS, causes=causes)
+        whole = whole.with_probe(probe)
+    return whole

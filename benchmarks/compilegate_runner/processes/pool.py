@@ -14,13 +14,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..protocol import Job
-from ..records import Record, Status, how_it_ended
+from ..records import Cause, Record, Status, how_it_ended
 from . import logs
-from .notes import Note, with_finding
+from .notes import FOLLOWED_BY, Note, explained, with_finding
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 JOINT = "kernels_built_together"
 _OF_KERNELS = (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN, Status.CRASHED)
+_OUT_OF_TIME = Cause("the time limit came first")
 _POLL_SECONDS = 0.02
 _SECONDS_TO_DUMP = 2
 _GIGABYTES_A_WORKER = 2.75
@@ -57,6 +58,7 @@ class _Running:
     timeout: float
     gigabytes: float
     limits: Limits
+    done: frozenset[str]  # the probes that an earlier process had finished
     shared: bool = False
     late: bool = False
     deadline: float = float("inf")
@@ -88,8 +90,12 @@ class Pool:
         models = self._job.models
         waiting = sorted(range(len(models)), key=lambda at: -self._job.usual_seconds(models[at]))
         victims: list[int] = []
+        deadline = time.monotonic() + (self._job.time_limit or float("inf"))
+        waiting = sorted(waiting) if self._job.time_limit else waiting
         while waiting or self._running:
-            for index in list(waiting):
+            while waiting and time.monotonic() > deadline:
+                yield Record(models[waiting.pop()].name, Status.NOT_RUN, (_OUT_OF_TIME,))
+            for index in list(waiting) if len(self._running) < limits.workers else ():
                 if self._has_room(index, limits):
                     waiting.remove(index)
                     self._launch(index, limits)
@@ -132,12 +138,12 @@ class Pool:
         return self._job.models[index].gigabytes * factor
 
     def _launch(
-        self, index: int | None, limits: Limits, *, resuming: bool = False, **how: bool
+        self, index: int | None, limits: Limits, earlier: Record | None = None, **how: bool
     ) -> None:
         job = self._job
         model = None if index is None else job.models[index]
         folder = Path(job.scratch, "preflight" if index is None else str(index))
-        if not resuming:
+        if earlier is None:
             shutil.rmtree(folder, ignore_errors=True)
         (folder / "cache").mkdir(parents=True, exist_ok=True)
         busy = [worker.assignment.device for worker in self._running.values()]
@@ -162,6 +168,7 @@ class Pool:
             timeout,
             0.0 if index is None else self._gigabytes(index),
             limits,
+            frozenset(probe.name for probe in (earlier.probes if earlier else ())),
         )
         for worker in self._running.values():
             worker.shared |= len(self._running) > 1
@@ -197,6 +204,8 @@ class Pool:
             starved = (code == -signal.SIGKILL and not late) or record.status in _OUT_OF_MEMORY
             if not (starved and worker.shared) and self._goes_on(worker, record):
                 continue
+            if any(probe.measurements.get(FOLLOWED_BY) for probe in record.probes):
+                record = explained(record)
             cache = Path(worker.assignment.log).with_name("cache")
             if record.status is not Status.PASS:
                 logs.keep_generated_code(cache, cache.with_name(logs.CODE))
@@ -213,7 +222,7 @@ class Pool:
             return False
         if left:
             Note(left).write(Path(worker.assignment.result))
-        self._launch(index, worker.limits, resuming=left is not None, together=together)
+        self._launch(index, worker.limits, left, together=together)
         return True
 
     def _may_be_the_builds(self, record: Record) -> bool:
@@ -225,11 +234,15 @@ class Pool:
     def _has_probes_left(self, worker: _Running, record: Record) -> bool:
         """A probe may end its process, or leave the device unusable. A new one runs the rest."""
         index = worker.assignment.model
-        if index is None or (record.causes and self._job.models[index].stops_early):
+        if index is None:
             return False
-        passed = record.without_probes().status is Status.PASS
-        done = {probe.name for probe in record.probes}
-        return passed and bool(done) and not done.issuperset(self._job.models[index].probes)
+        model, done = self._job.models[index], {probe.name for probe in record.probes}
+        owed = {name for probe in record.probes for name in probe.measurements.get(FOLLOWED_BY, ())}
+        owed.update(record.measurements.get(FOLLOWED_BY, ()))
+        has_enough = record.causes and model.stops_early
+        if model.has_probes_after(record.without_probes().status) and not has_enough:
+            owed.update(model.probes)
+        return bool(done) and done != worker.done and not done.issuperset(owed)
 
 
 def _without_failures(record: Record) -> Record | None:

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from ..models.subject import Subject
 from ..nests import HOOKS, as_tensor, holds_tensors, is_actor
-from ..tensors import Change, through_storage
+from ..tensors import Change, is_wrapper, through_storage
 from .holders import Contents, Holder, Names, differences, holders_of
 from .reach import Reached, is_ours, is_the_models, shared_names, walk
 
@@ -184,11 +184,6 @@ class Loan:
         if gradient is not None and gradient.dtype == data.dtype:
             tensor.grad = lent = self._change(gradient)
             self.gradients.append((tensor, lent))
-
-
-def is_wrapper(tensor: Tensor) -> bool:
-    """Its values are in the tensors that it has as attributes."""
-    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def _roots(names: Names) -> list[Reached]:

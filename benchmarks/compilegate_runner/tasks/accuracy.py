@@ -19,7 +19,7 @@ from ..nests import leaves, map_tensors
 from ..probes.running import run_probes
 from ..processes.notes import Note
 from ..protocol import SCRIPT
-from ..records import ModelFailure, Record, Status, Trait
+from ..records import ModelFailure, Record, Status
 from ..tensors import same_bits
 
 AS_IT_STANDS = "as it compiles itself"
@@ -44,8 +44,7 @@ def run(
         progress(Note(record, Record(SCRIPT, Status.UNFINISHED)))
         record = record.with_probe(replace(_script(trial, compiler), name=SCRIPT))
         compiled = None
-    status = record.without_probes().status
-    if not (status is Status.PASS or (trial.model.probes_failures and status.has(Trait.COUNTED))):
+    if not trial.model.has_probes_after(record.without_probes().status):
         return record
     return run_probes(trial, record, compiler, compiled, progress)
 

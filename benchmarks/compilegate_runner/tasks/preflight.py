@@ -5,19 +5,20 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import platform
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from .. import devices, effects
+from .. import devices, effects, operators
 from ..compiling import EXPORTERS, Compiler, find_backend
 from ..failures import failing_as
 from ..judging.trial import Trial
 from ..models import samples
 from ..models.subject import Inputs, Subject
-from ..protocol import RECORDED, Job, Model, Settings
+from ..protocol import MISSING_PACKAGE, RECORDED, SAMPLED, Job, Model, Settings
 from ..records import Record, Status
 
 
@@ -42,8 +43,14 @@ def _compile_tiny(settings: Settings) -> None:
     trial.observe(Compiler(find_backend(backend))(trial))
 
 
-def run(settings: Settings, *, compiles: bool) -> Record:
+def run(job: Job, *, compiles: bool) -> Record:
     """Does the backend compile at all? Whether it is right is for the models to say."""
+    settings = job.settings
+    try:
+        _import_for(job)
+    except ModuleNotFoundError as error:
+        text = f"the suite needs the package {error.name}, which {sys.executable} lacks. Install it"
+        return Record("preflight", Status.PASS).failing(Status.INFRA_ERROR, text, MISSING_PACKAGE)
     with failing_as(Status.INFRA_ERROR, Status.INFRA_ERROR):
         if not devices.count(settings.device):
             raise RuntimeError(f"torch {torch.__version__} sees no {settings.device} device")
@@ -51,7 +58,17 @@ def run(settings: Settings, *, compiles: bool) -> Record:
             effects.require_isa(settings.isa)
         if compiles:
             _compile_tiny(settings)
-    return Record("preflight", Status.PASS, measurements=describe(settings.device))
+    core = {"core_operators": operators.core()}
+    return Record("preflight", Status.PASS, effects=core, measurements=describe(settings.device))
+
+
+def _import_for(job: Job) -> None:
+    """What all the models of a source need, so that its lack is one error and not one for each."""
+    for source in {model.source for model in job.models}:
+        if source in SAMPLED:
+            samples.table(source)
+        elif source == RECORDED:
+            importlib.import_module("cloudpickle")
 
 
 def describe(device: str) -> dict[str, Any]:
@@ -89,11 +106,10 @@ def warm_up(job: Job) -> None:
         for key in ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key"):
             with suppress(Exception):
                 pkgutil.resolve_name(key)()
+    with suppress(Exception):
+        _import_for(job)
     if job.settings.device != "cpu":
         return
-    if any(model.source == "sample" for model in job.models):
-        with suppress(Exception):
-            samples.module_infos()
     # Dynamo and Inductor build their tables, and probe the C++ compiler, on first use.
     backend = job.settings.backend
     if job.settings.uses_inductor:

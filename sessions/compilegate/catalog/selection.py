@@ -12,7 +12,7 @@ from compilegate_runner.protocol import Model
 
 from ..options.table import Options
 from ..support.errors import UsageError, nearest, unknown
-from ..support.files import read_text
+from ..support.files import digest, read_text
 from ..support.probes import chosen_probes
 from .suites import Entry, Suite
 
@@ -56,6 +56,8 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
             "Loosen --filter or --exclude, or use fewer shards."
         )
     kept = [_with_probes(entry, suite, options, force_probes) for entry in kept]
+    if options.time_limit:  # so that each seed spends its time on other models
+        kept.sort(key=lambda entry: digest(options.seed, entry.model.name))
     whole = not options.without("run").narrowed
     if not options.batch_size_file:
         return Selection(tuple(kept), skipped, whole)
@@ -78,6 +80,8 @@ def _with_probes(entry: Entry, suite: Suite, options: Options, forced: bool) -> 
         named = options.probes
     elif not suite.builtin:
         named = ["default"]
+    elif entry.model.source in ("op", "fused"):
+        pass
     elif (entry.model.dtype or options.dtype) in ("bfloat16", "float16", "amp"):
         # In so few bits, the error of a whole model would hide that of one layer.
         return replace(entry, model=replace(entry.model, probes=("layers",)))

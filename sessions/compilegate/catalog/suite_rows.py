@@ -34,6 +34,8 @@ class ModelRow:
     huggingface: str | None = described(None, "A class of transformers, a hub name or a folder.")
     torchtext: str | None = described(None, "The name of a torchtext model.")
     nn: str | None = described(None, "The name of a module that torch has test samples for.")
+    op: str | None = described(None, "The name of an op that torch has test samples for.")
+    fused: str | None = described(None, "The same, to be run among other ops.")
     checkout: str | None = described(None, "The name of a model in TorchBench's checkout.")
     batch_size: Positive | None = described(
         None, "The batch size of a library's or the checkout's model. A factory makes its own."

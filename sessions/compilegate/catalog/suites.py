@@ -6,12 +6,12 @@ import heapq
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
-from compilegate_runner.protocol import RECORDED, Model
+from compilegate_runner.protocol import RECORDED, SAMPLED, Model
 from compilegate_runner.watching.calls import Call
 
 from ..gate.checks import COUNTS
@@ -32,6 +32,8 @@ _SOURCES = MappingProxyType(
         "huggingface": ("transformers", ("huggingface",)),
         "torchtext": ("torchtext", ("text",)),
         "nn": ("sample", ()),
+        "op": ("op", ()),
+        "fused": ("fused", ()),
         "checkout": ("checkout", ("torchbench",)),
     }
 )
@@ -98,6 +100,10 @@ class Suite:
         """A row of the table, or a model of the user's own, given as a reference."""
         if name in self.entries:
             return self.entries[name]
+        row, _, number = name.rpartition("#")
+        if number.isdecimal() and row in self.entries and self.entries[row].model.source in SAMPLED:
+            entry = self.entries[row]
+            return replace(entry, model=replace(entry.model, name=name, samples=(int(number),)))
         seconds, gigabytes, _ = Duration()
         if ":" not in name:
             if self.has_checkout and name.isidentifier():

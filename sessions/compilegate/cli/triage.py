@@ -14,7 +14,7 @@ from compilegate_runner.triage.findings import FINDINGS, SCRIPT, Findings
 from ..catalog.plan import make_plan
 from ..catalog.project import Project, load_project
 from ..envs import candidates
-from ..options.flags import add_flags, at_least
+from ..options.flags import add_flags
 from ..options.table import OPTIONS, Options
 from ..reports.report import Report
 from ..reports.triage import STAGES, variables, write_up
@@ -35,7 +35,7 @@ from ..support.files import (
 from ..support.secrets import HIDDEN, redact
 
 _LADDER = tuple(STAGES)
-_SCRIPT_SECONDS = 600
+_SHRINKING_SECONDS = _SCRIPT_SECONDS = 600
 
 EXAMPLES = (
     "cpu_inductor_timm-1 --only mobilenetv2_100",
@@ -47,7 +47,6 @@ EXAMPLES = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("target", help="a session or a suite, with --only; or a results folder")
-    add("--time-limit", type=at_least(1), default=600, metavar="S", help="for shrinking (600)")
     add("--newest", action="store_true", help="also run the reproducer with the newest torch")
     add(
         "--attach",
@@ -57,8 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, OPTIONS)
 
 
-def run(target: str, time_limit: int, newest: bool, attach: bool, user: Options) -> int:
-    project = load_project()
+def run(target: str, newest: bool, attach: bool, user: Options) -> int:
+    project, time_limit = load_project(), user.time_limit or _SHRINKING_SECONDS
+    user = user.without("time_limit")
     target, user = _what_to_run(project, target, user)
     if len(user.only) != 1:
         raise UsageError("triage takes one model. Pass --only once.")

@@ -46,6 +46,7 @@ class Kind(StrEnum):
     QUARANTINED = "quarantined", "Quarantined", "FAIL_BUT_FLAKY"
     KNOWN = "known", "Known failures, not counted as compared", "XFAIL"
     NOT_RUN = "not run", "Not run", "NOT_RUN"
+    NOT_APPLICABLE = "not applicable", "Nothing to check", "SKIP"
     PASSED = "passed", "Passed, with a note", "PASS"
 
     @cached_property
@@ -244,6 +245,8 @@ def _failures(check: Check, row: Check | None, expected: Expected) -> Iterator[R
     was_checked = row is not None and row.status is Status.PASS
     if check.status is Status.NOT_RUN or (check.status is Status.NOT_CHECKED and not was_checked):
         rulings = [(Kind.NOT_RUN, "")] * len(causes)
+    elif check.status is Status.NOT_APPLICABLE and not was_checked:
+        rulings = [(Kind.NOT_APPLICABLE, "")] * len(causes)
     elif check.status.has(Trait.INFRASTRUCTURE):
         rulings = [(Kind.INFRASTRUCTURE, "")] * len(causes)
     elif row is None or row.status is not check.status:

@@ -225,6 +225,8 @@ class Options:
     threads: Positive | None = option(None, "--threads -t",
         "threads of a worker (accuracy 2, timing all)", _COMPILING,
         scope={"threads=": lambda run, _: run.threads})
+    seed: Count = option(0, "--seed", "the programs of the suite `fused` (0, the fixed set)",
+        _COMPILING, scope={"seed=": lambda run, _: run.seed})
     warm_start_latency: bool = option(False, "--warm-start-latency --warm_start_latency",
         "run twice with one compile cache, and keep the second run", _COMPILING,
         scope={"warm_start": lambda run, _: run.warm_start_latency})
@@ -239,6 +241,9 @@ class Options:
     exclude_exact: tuple[str, ...] = option((), "--exclude-exact", "drop one model", _SELECTING,
         metavar="MODEL")
     fast: bool = option(False, "--fast -f", "drop the models that take over 20 s", _SELECTING)
+    time_limit: Positive | None = option(None, "--time-limit",
+        "start no model after so many seconds; for triage, shrink so long (600)", _SELECTING,
+        metavar="S")
     run: tuple[str, ...] = option((), "--run", "only this run of the session", _SELECTING,
         metavar="NAME", session_only=True)
     total_partitions: Positive | None = option(None, "--total-partitions",

@@ -229,7 +229,7 @@ class Report:
 
 
 def _tally(kinds: Counter[Kind]) -> dict[str, int]:
-    apart = (Kind.ON_BASE, Kind.STALE, Kind.INCONCLUSIVE, Kind.NOT_RUN)
+    apart = (Kind.ON_BASE, Kind.STALE, Kind.INCONCLUSIVE, Kind.NOT_RUN, Kind.NOT_APPLICABLE)
     return {
         "failed": kinds[Kind.FAILED] + kinds[Kind.INFRASTRUCTURE],
         **{kind.value: kinds[kind] for kind in apart},

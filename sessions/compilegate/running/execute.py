@@ -254,7 +254,8 @@ def _carry_out(run: Execution) -> Results:
         return recorder.results
     # A model that ran to its end had the variables that it needs.
     statuses = {model.status for model in recorder.results.models}
-    failed = not all(s.has(Trait.COUNTED) for s in statuses - {Status.NOT_RUN, Status.NOT_CHECKED})
+    statuses -= {Status.NOT_RUN, Status.NOT_CHECKED, Status.NOT_APPLICABLE}
+    failed = not all(status.has(Trait.COUNTED) for status in statuses)
     if failed and (names := withheld(run.workspace.env, planned)):
         notice(f"models did not see {', '.join(names)}; pass_env or --pass-env lets one through")
     return recorder.results

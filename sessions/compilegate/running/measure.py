@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from compilegate_runner.protocol import Job, Model, checkout_models
+from compilegate_runner.protocol import MISSING_PACKAGE, Job, Model, checkout_models
 from compilegate_runner.records import Cause, Record, Status
 from compilegate_runner.triage import findings
 
@@ -132,6 +132,7 @@ def _job(run: Execution, models: Sequence[Model], checkout: str, scratch: str) -
         compile_cache="" if cold else run.environ.get("TORCHINDUCTOR_CACHE_DIR", ""),
         triage=str(run.csv.absolute().parent) if seconds else "",
         triage_seconds=seconds,
+        time_limit=options.time_limit,
     )
 
 
@@ -172,14 +173,17 @@ def _records(run: Execution, job: Job, recorder: Recorder) -> Iterator[Record]:
 def _heed_preflight(record: Record, job: Job, jobs: int, recorder: Recorder) -> None:
     backend = job.settings.backend
     if record.status is Status.PASS:
-        recorder.update(hardware={**recorder.results.hardware, **record.measurements})
+        hardware = {**recorder.results.hardware, **record.measurements}
+        recorder.update(hardware=hardware, core_operators=tuple(record.effects["core_operators"]))
         notice(f"running with {backend} on {job.settings.device}, {jobs} at a time")
         return
     record = recorder.kept(record)
     if record.status is not Status.INFRA_ERROR:
         notice(f"{backend} {record.status} on a tiny function ({record.cause}); the models go on")
         return
+    lacks_a_package = record.causes[0].kind == MISSING_PACKAGE
     cause = f"{backend} cannot compile a tiny function: {record.cause}"
+    cause = record.cause if lacks_a_package else cause
     names = {model.name for model in job.models}
     recorder.update(
         models=tuple(
@@ -187,6 +191,8 @@ def _heed_preflight(record: Record, job: Job, jobs: int, recorder: Recorder) -> 
             for model in recorder.results.models
         )
     )
+    if lacks_a_package:
+        raise UsageError(f"{cause}. No model was checked.")
     log = f"; the log is {recorder.csv.parent / record.log}" if record.log else "."
     kind = UsageError if record.causes[0].exception == "UnknownName" else ToolError
     raise kind(f"{cause}\nNo model was checked. `compilegate doctor` checks the tools{log}")

@@ -103,7 +103,7 @@ class _Update(NamedTuple):
     def is_new_failure(self) -> bool:
         """A row that says less than the result does may have been for a smaller fault."""
         kinds = {reason.kind for reason in self.finding.reasons if reason.rule is Rule.STATUS}
-        return bool(kinds - {Kind.KNOWN, Kind.NOT_RUN})
+        return bool(kinds - {Kind.KNOWN, Kind.NOT_RUN, Kind.NOT_APPLICABLE})
 
     def __str__(self) -> str:
         cause = "".join(map(str, self.check.causes[:1]))
@@ -119,9 +119,10 @@ def _updates(
         excused = quarantined(layers, [run])  # a quarantine ends; a failure in a row would not
         for name, check in run.checks.items():
             finding = judge(name, check, expected)
-            # A probe must pass anyway, and a call that was never checked need not be.
+            # A probe must pass anyway, and what was never checked need not be.
             needs_no_row = (not has_counts(name) and finding.kind is Kind.PASSED) or (
-                check.status is Status.NOT_CHECKED and name not in expected.rows
+                check.status in (Status.NOT_CHECKED, Status.NOT_APPLICABLE)
+                and name not in expected.rows
             )
             if name[0] in excused or check.status.has(Trait.UNMEASURED) or needs_no_row:
                 continue

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from compilegate_runner.protocol import SCRIPT, SEED
+from compilegate_runner.protocol import PROBES, SAMPLE, SEED
 from compilegate_runner.records import Record, Trait
 
 from ..catalog.recordings import Watched
@@ -101,6 +101,7 @@ class Results:
     targets: Mapping[str, Mapping[str, Target | None]] = field(default_factory=dict)
     gated_values: tuple[tuple[Key, float], ...] = ()
     unmatched: tuple[str, ...] = ()
+    core_operators: tuple[str, ...] = ()
     watched: Watched | None = None
     findings: tuple[Finding, ...] | None = None
 
@@ -143,8 +144,11 @@ class Results:
         return self.place.listed_as or self.place.config or self.suite
 
     def options_for(self, model: str, probe: str = "") -> Options:
-        probes = Options(probes=("none" if probe == SCRIPT else probe,)) if probe else Options()
-        return self.options | probes | Options(only=(self.selectors.get(model, model),))
+        selector = self.selectors.get(model, model)
+        if probe.startswith(SAMPLE):
+            selector += f"#{probe.removeprefix(SAMPLE)}"
+        probes = Options(probes=(probe if probe in PROBES else "none",)) if probe else Options()
+        return self.options | probes | Options(only=(selector,))
 
     def replay(self, model: str, probe: str = "") -> str:
         if self.place.listed_as:
