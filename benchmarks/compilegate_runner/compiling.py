@@ -27,7 +27,7 @@ from .models.subject import Inputs
 from .operators import Operators
 from .protocol import Settings
 from .records import Cause, Record, Status
-from .references import UnknownName, resolve
+from .references import UnknownName, is_reference, resolve
 
 EXPORTERS = ("export", "aot_inductor")
 _OVERRIDES = ("debug_backend_override", "debug_inductor_config_override")
@@ -124,7 +124,7 @@ def _inductor_switch(key: str, value: Any) -> tuple[Any, str, Any]:
     except AttributeError:
         known = list(torch._inductor.config.get_config_copy())
         raise UnknownName(f"Inductor option in torch {torch.__version__}:", key, known) from None
-    return owner, name, value
+    return owner, name, resolve(value) if is_reference(value) else value
 
 
 def compile_arguments(settings: Settings, backend: object = None) -> dict[str, Any]:

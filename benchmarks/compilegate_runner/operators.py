@@ -94,7 +94,7 @@ class Operators:
 
     def _noting_aots(self, trace: Callable[..., Any]) -> Callable[..., Any]:
         def noted(*args: Any, **kwargs: Any) -> Any:
-            module, live = trace(*args, **kwargs), set()
+            module, live = trace(*args, **kwargs), set[Any]()
             for node in reversed(module.graph.nodes):
                 if node.is_impure() or not live.isdisjoint(node.users):
                     live.add(node)

@@ -23,6 +23,7 @@ RECORDED = "recorded"  # the source, and the suite, of calls that a user's own c
 # The sources that have many samples. Their checks are reported as probes are, by these names.
 SAMPLED = ("sample", "op", "fused")
 TOGETHER, SAMPLE = "samples", "sample "
+THE_OP = "the op"  # among the steps that name a program of the suite `fused`
 MISSING_PACKAGE = "missing package"  # the kind of a cause for which no model is run
 BOOT = Path(__file__).with_name("boot.py")
 

@@ -20,6 +20,11 @@ class UnknownName(LookupError):
         super().__init__(f"unknown {kind} {name!r}. {hint}")
 
 
+def is_reference(value: object) -> bool:
+    """Of a setting's value: it names a function, and is not just a text."""
+    return isinstance(value, str) and value.rpartition(":")[0].endswith(".py")
+
+
 def resolve(reference: str) -> Any:
     place, _, dotted = reference.rpartition(":")
     found: Any = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)

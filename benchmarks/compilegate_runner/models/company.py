@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..protocol import Model, Settings
+from ..protocol import THE_OP, Model, Settings
 from ..tensors import is_plain, is_real
 from .samples import Sample, of_op
 from .subject import Inputs
@@ -113,7 +113,7 @@ class _Program:
             self._function(),
             Inputs(args, of.inputs.kwargs),
             dynamic=number % 2 == 1,
-            recipe=", ".join([*self.before, *["the op"] * bool(self.op), *self.after]),
+            recipe=", ".join([*self.before, *[THE_OP] * bool(self.op), *self.after]),
             simpler=lambda: (program.sample(of, number) for program in self._simpler()),
         )
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -131,14 +133,30 @@ def of_op(model: Model, settings: Settings) -> list[Sample]:
     ):
         raise ModelFailure(Status.NOT_APPLICABLE, "it has no gradient")
     devices.reseed()
-    samples = []
-    for number, one in enumerate(info.sample_inputs(settings.device, dtype, settings.training)):
+    samples, given = [], list(info.sample_inputs(settings.device, dtype, settings.training))
+    for number, one in enumerate([*given, *_with_other_numbers(info.op, given)]):
         callee = _promise_of(info, one.output_process_fn_grad if settings.training else None)
-        inputs = Inputs((one.input, *one.args), dict(one.kwargs))
-        samples.append(
-            (Sample(number, callee, inputs), {**dict(enumerate(one.args)), **one.kwargs})
-        )
+        call = pytree.tree_map_only(Tensor, _own, ((one.input, *one.args), dict(one.kwargs)))
+        named = {**dict(enumerate(one.args)), **one.kwargs}
+        samples.append((Sample(number, callee, Inputs(*call)), named))
     return _capped(samples, model)
+
+
+def _own(tensor: Tensor) -> Tensor:
+    """Samples may share a tensor, whose gradient would then be that of them all."""
+    return tensor.detach().requires_grad_(tensor.requires_grad)
+
+
+def _with_other_numbers(op: Callable[..., Any], given: Sequence[Any]) -> Iterator[Any]:
+    """One more sample for each real argument that all leave at its default, such as a slope."""
+    roomy = [one for one in given if isinstance(one.input, Tensor) and one.input.numel() > 1]
+    parameters = inspect.signature(op).parameters if inspect.isfunction(op) and roomy else {}
+    for at, (name, parameter) in enumerate(parameters.items()):
+        is_set = any(name in one.kwargs or len(one.args) >= at for one in given)
+        if isinstance(parameter.default, float) and not is_set:
+            other = copy.copy(roomy[0])
+            other.kwargs = {**other.kwargs, name: parameter.default + 0.25}
+            yield other
 
 
 def _promise_of(info: Any, differentiable_part: Callable[[Any], Any] | None) -> Callable[..., Any]:

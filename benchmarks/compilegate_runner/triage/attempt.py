@@ -23,6 +23,7 @@ from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject
 from ..protocol import Model
 from ..records import Cause, ModelFailure, Record, Status
+from ..references import resolve
 from .program import Aspect, Program, Ref, Symptom
 from .script import Script, marked_dims
 
@@ -54,7 +55,8 @@ def trial_of(program: Program, model: Model) -> Iterator[Trial]:
     trial.dynamic_dims = {str(index): dim for index, dim in marked_dims(program).items()}
     trial.notes_layouts = True
     with ExitStack() as undo:
-        for name, value in program.switches.items():
+        passes = {name: resolve(reference) for name, reference in program.passes.items()}
+        for name, value in {**program.switches, **passes}.items():
             owner, _, attribute = name.rpartition(".")
             holder = pkgutil.resolve_name(owner)
             undo.callback(setattr, holder, attribute, getattr(holder, attribute))

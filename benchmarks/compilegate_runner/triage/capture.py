@@ -20,7 +20,7 @@ from ..probes.running import run_probes
 from ..processes.notes import Note
 from ..protocol import SCRIPT
 from ..records import Cause, Record, Status
-from ..references import resolve
+from ..references import is_reference, resolve
 from ..switches import CONFIGS
 from .program import Op, Program
 from .recording import Recorder, Trace, merged
@@ -47,14 +47,17 @@ def programs_of(trial: Trial, failure: Record, plain: Mapping[str, Any]) -> list
     last = traces[-1]
     ops, calls = merged([trace for trace in traces if trace.is_like(last)])
     made = [ref for op in ops for ref in op.makes]
+    settings = trial.settings.inductor_config.items()
+    passes = {f"torch._inductor.config.{k}": value for k, value in settings if is_reference(value)}
     program = Program(
         ops,
         tuple(ref for ref in made if ref in last.outputs),
         calls,
         replace(trial.settings, mode="training" if last.with_grad else "inference"),
         idle=frozenset(made) - last.reached if last.reached else frozenset(),
-        switches=changed,
-        imports=tuple(dict.fromkeys(_imports(ops, trial.settings.backend))),
+        switches={name: value for name, value in changed.items() if name not in passes},
+        passes=passes,
+        imports=tuple(dict.fromkeys(_imports(ops, [trial.settings.backend, *passes.values()]))),
         suspect=_suspect(ops, failure.causes),
     )
     return [program]
@@ -123,8 +126,8 @@ def _of_a_probe(trial: Trial, cause: Cause) -> list[Trace]:
     return rehearsal.made[0].recorder.traces if rehearsal.made else []
 
 
-def _imports(ops: tuple[Op, ...], backend: str) -> Iterator[str]:
-    """The statements that make the model's custom ops and the backend known to a script."""
+def _imports(ops: tuple[Op, ...], functions: Sequence[str]) -> Iterator[str]:
+    """The statements that make the model's custom ops, the backend and passes known to a script."""
     for op in ops:
         _, group, *names = op.function.split(".")
         if group == "ops" and names[0] not in _OWN_NAMESPACES:
@@ -132,9 +135,9 @@ def _imports(ops: tuple[Op, ...], backend: str) -> Iterator[str]:
             custom = defined.get("::".join(names[:2]))
             module = custom._init_fn.__module__ if custom else names[0]
             yield from _importing(module, f"import {module}") if module in sys.modules else ()
-    if ":" in backend:
-        place, _, name = backend.rpartition(":")
-        resolve(backend)
+    for reference in (function for function in functions if ":" in function):
+        place, _, name = reference.rpartition(":")
+        resolve(reference)
         files = {getattr(each, "__file__", None): key for key, each in list(sys.modules.items())}
         module = files[place] if place.endswith(".py") else place
         yield from _importing(module, f"from {module} import {name.partition('.')[0]}")

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..records import Status, Trait
-
-LOCATABLE = tuple(status for status in Status if status.has(Trait.LOCATABLE))
+WITHOUT_PASSES = "without your own passes"  # among the settings that are tried
 FINDINGS, SCRIPT, DATA, CODE = "findings.json", "reproduce.py", "inputs.pt", "generated_code.py"
 
 

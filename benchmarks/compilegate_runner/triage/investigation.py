@@ -29,6 +29,7 @@ from . import bisection, capture, remedies
 from .attempt import symptom_of, trial_of
 from .findings import CODE, DATA, FINDINGS, SCRIPT, Findings
 from .program import Aspect, Program, Symptom
+from .recording import noting_where_built
 from .script import Script
 from .shrinking import Shrinker
 
@@ -83,7 +84,8 @@ class Investigation:
         def record(say: Say) -> None:
             compiling.configure(_plain(self.job.settings))
             plain = capture.switches()
-            trial = worker.load_trial(self.job, self.job.models[0])
+            with noting_where_built():
+                trial = worker.load_trial(self.job, self.job.models[0])
             # Unlike a dtype, a memory format does not know how to be pickled.
             copyreg.pickle(torch.memory_format, lambda each: (pkgutil.resolve_name, (str(each),)))
             torch.save(capture.programs_of(trial, self.failure, plain), saved)

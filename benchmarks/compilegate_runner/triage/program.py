@@ -114,6 +114,7 @@ class Program:
     settings: Settings
     idle: frozenset[Ref] = frozenset()
     switches: Mapping[str, Any] = field(default_factory=dict)
+    passes: Mapping[str, str] = field(default_factory=dict)  # switches that are functions
     imports: tuple[str, ...] = ()
     symptom: Symptom = Symptom(Aspect.RUNNING)
     suspect: int = 0  # the op at which to start looking

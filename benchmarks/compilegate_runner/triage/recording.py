@@ -6,6 +6,7 @@ import linecache
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
@@ -22,6 +23,7 @@ from ..evidence import short
 from ..judging.eager import Eager
 from ..models.subject import Inputs
 from ..nests import leaves
+from ..processes.starting import run_to_the_end
 from ..protocol import BOOT
 from ..tensors import is_plain
 from .findings import Origin
@@ -32,6 +34,7 @@ _LITERALS = (
     *(torch.dtype, torch.device, torch.memory_format, torch.layout),
 )
 _NOT_THE_USERS = (str(Path(torch.__file__).parent) + "/", str(BOOT.parent) + "/")
+_BUILT_AT: Any = WeakIdKeyDictionary()
 
 
 @dataclass
@@ -138,8 +141,25 @@ class Recorder(TorchFunctionMode, Eager):
         module = self._paths[id(inside[0].f_locals["self"])] if inside else ""
         own = [each for each in frames if not each.f_code.co_filename.startswith(_NOT_THE_USERS)]
         file, line = (frame := (own or inside or frames)[0]).f_code.co_filename, frame.f_lineno
+        # A stock layer that no code of the user's calls has the line that built it.
+        built = (_BUILT_AT.get(each.f_locals["self"]) for each in inside if not own)
+        file, line = next(filter(None, built), (file, line))
         code = linecache.getline(file, line).strip()
         return Origin(name.rpartition(".")[2].strip("_"), module, f"{short(file)}:{line}", code)
+
+
+def noting_where_built() -> AbstractContextManager[object]:
+    build = nn.Module.__init__
+
+    def noted(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+        build(module, *args, **kwargs)
+        frames = _frames_below(run_to_the_end.__code__)
+        if own := next(
+            (f for f in frames if not f.f_code.co_filename.startswith(_NOT_THE_USERS)), None
+        ):
+            _BUILT_AT[module] = own.f_code.co_filename, own.f_lineno
+
+    return mock.patch.object(nn.Module, "__init__", noted)
 
 
 def _frames_below(outermost: Any) -> Iterator[FrameType]:

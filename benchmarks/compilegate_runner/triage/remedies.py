@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .capture import switches
+from .findings import WITHOUT_PASSES
 from .program import Program
 
 _STAGES = ("eager", "aot_eager", "inductor")
@@ -41,6 +42,8 @@ def settings(program: Program) -> Iterator[tuple[str, Program]]:
     if len(program.calls) > 1 or own.dynamic == "all":
         static = replace(own, dynamic="never")
         yield "torch.compile(..., dynamic=False)", replace(program, settings=static)
+    if program.passes:
+        yield WITHOUT_PASSES, replace(program, passes={})
     for name in program.switches:
         rest = {key: value for key, value in program.switches.items() if key != name}
         yield f"{name} left at its default", replace(program, switches=rest)

@@ -53,11 +53,16 @@ class Script:
             switches["torch._inductor.config.fallback_random"] = True
         if settings.device == "cuda":
             switches["torch.backends.cudnn.allow_tf32"] = False
-        used = [each for each in CONFIGS if any(name.startswith(each) for name in switches)]
+        used = [
+            each
+            for each in CONFIGS
+            if any(name.startswith(each) for name in [*switches, *program.passes])
+        ]
         yield from (f"import {module}" for module in ("torch", *used))
         yield from program.imports
         yield ""
         yield from (f"{name} = {self._spell(value)}" for name, value in switches.items())
+        yield from (f"{name} = {own.rpartition(':')[2]}" for name, own in program.passes.items())
         if settings.device == "cpu" and settings.threads:
             yield f"torch.set_num_threads({settings.threads})"
         if not settings.training:

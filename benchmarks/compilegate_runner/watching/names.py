@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import site
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -57,7 +56,8 @@ def of_subject(callee: str, compiled: Mapping[str, Any] | None, prefix: str) -> 
 
 def subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for child in type.__subclasses__(kind):
+    children: list[type] = type.__subclasses__(kind)
+    for child in children:
         yield from subclasses(child)
 
 
@@ -83,8 +83,12 @@ def places(watched: Iterable[str]) -> dict[str, str]:
 
 
 def own_paths(path: Iterable[str]) -> tuple[str, ...]:
-    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
-    libraries = [Path(prefix, name) for prefix in installed for name in ("lib", "lib64")]
+    """Without the interpreter's own, and those of installed packages."""
+    installed = [Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix)]
     folders = (Path(os.path.abspath(entry)) for entry in path)
-    own = (one for one in folders if not any(map(one.is_relative_to, [*libraries, installed[2]])))
+    own = (
+        folder
+        for folder in folders
+        if not (folder.name.endswith("-packages") or any(map(folder.is_relative_to, installed)))
+    )
     return tuple(dict.fromkeys(map(str, own)))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..catalog.project import find_root
@@ -14,9 +16,11 @@ from ..options.flags import add_flags, at_least
 from ..options.table import Options
 from ..reports import text
 from ..reports.merge import Shard, merge, with_flakes
+from ..reports.operators import as_text
 from ..reports.report import Report
 from ..store.history import USUAL_STORE
 from ..store.results import find_results
+from ..store.triaged import find_triaged
 from ..support.console import notice, say
 from ..support.errors import UsageError
 from ..support.files import (
@@ -26,7 +30,7 @@ from ..support.files import (
 
 _MOST_SUMMARY_BYTES = 1_000_000  # GitHub's limit is 1 MiB
 
-EXAMPLES = ("results/ --base main/ --html report.html",)
+EXAMPLES = ("results/ --base main/ --html report.html", "results/ --operators")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("markdown", "junit", "json", "html"):
         add(f"--{name}", dest=f"{name}_file", type=Path, metavar="FILE", help=f"also write {name}")
     add("--history", type=Path, metavar="DIR", help="the store in which to look for flaky models")
+    add("--operators", action="store_true", help="also list the ATen ops that the backends got")
     add("--summary", action="store_true", help="add GitHub's job summary and annotations")
     add(
         "--comment",
@@ -52,6 +57,7 @@ def run(
     base: list[Path],
     matrix: str | None,
     history: Path | None,
+    operators: bool,
     summary: bool,
     comment: int | None,
     user: Options,
@@ -66,15 +72,17 @@ def run(
     if history and not history.is_dir():
         raise UsageError(f"--history {history} is not a folder. Name the store, or drop the flag.")
     merged = with_flakes(merged, history or root / USUAL_STORE)
-    writers = {
+    writers: dict[str, Callable[[Report], str]] = {
         "markdown": text.as_markdown,
         "junit": text.as_junit,
         "json": text.as_document,
-        "html": as_html,
+        "html": partial(as_html, near=[*results, root / ".compilegate"]),
     }
     for name, write in writers.items():
         if path := files[f"{name}_file"]:
             write_text(path, write(merged))
+    if operators:
+        say(as_text(merged.runs))
     say(text.as_terminal(merged))
     if summary:
         if not os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -92,10 +100,11 @@ def run(
     return merged.exit_code
 
 
-def as_html(report: Report) -> str:
+def as_html(report: Report, near: Sequence[Path] = ()) -> str:
+    """With what triage has found, if its folders are in or beside any of those ``near``."""
     from ..reports.pages import report_page  # late: few commands need Jinja
 
-    return report_page(report)
+    return report_page(report, find_triaged([*near, *(path.absolute().parent for path in near)]))
 
 
 def _planned(matrix: str) -> tuple[list[Shard], list[str]]:

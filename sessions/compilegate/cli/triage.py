@@ -6,10 +6,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from compilegate_runner.records import Record, Status
-from compilegate_runner.triage.findings import FINDINGS, SCRIPT, Findings
+from compilegate_runner.triage.findings import SCRIPT
 
 from ..catalog.plan import make_plan
 from ..catalog.project import Project, load_project
@@ -24,11 +22,11 @@ from ..running.folders import new_folder
 from ..running.variables import is_allowed
 from ..running.workspace import prepare
 from ..store.results import Results, find_results
+from ..store.triaged import PURPOSE, read_findings
 from ..support import commands
 from ..support.console import notice, one_line, say
 from ..support.errors import UsageError, unknown
 from ..support.files import (
-    read_json,
     shown,
     write_text,
 )
@@ -64,19 +62,19 @@ def run(target: str, newest: bool, attach: bool, user: Options) -> int:
         raise UsageError("triage takes one model. Pass --only once.")
     if user.accepting or user.task != "accuracy":
         raise UsageError("triage checks accuracy and accepts nothing. Drop the other flags.")
-    folder = new_folder(project, user, "triage")
+    folder = new_folder(project, user, PURPOSE)
     notice(f"the files, with the best reproducer so far, are in {folder}")
     user |= Options(cache=False, fresh_process=False)
     request = Request(project, *project.runnable(target)[0], user, folder, study=True)
     try:
         results, statuses = _first_failure(replace(request, triage_seconds=time_limit))
     except KeyboardInterrupt:
-        if place := _findings(folder).where():
+        if place := read_findings(folder).where():
             notice(f"the first wrong op is {place}")
         if (folder / SCRIPT).exists():
             notice(f"the best reproducer so far, not yet run, is {shown(folder / SCRIPT)}")
         raise
-    failed, findings = results.models[0].status is not Status.PASS, _findings(folder)
+    failed, findings = results.models[0].status is not Status.PASS, read_findings(folder)
     if failed and not findings.stages:
         statuses = {**_earlier_stages(request, folder, results), **statuses}
     on_newest = _on_the_newest(project, folder, results) if newest and findings.reproduced else ""
@@ -159,11 +157,6 @@ def _measure(request: Request, options: Options) -> Results:
             if results.models[0].status is not Status.PASS:
                 return results
     return results
-
-
-def _findings(folder: Path) -> Findings:
-    path = folder / FINDINGS
-    return msgspec.convert(read_json(path), Findings) if path.exists() else Findings()
 
 
 def _on_the_newest(project: Project, folder: Path, results: Results) -> str:

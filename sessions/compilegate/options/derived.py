@@ -12,6 +12,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from compilegate_runner.protocol import Settings
+from compilegate_runner.references import is_reference
 
 from ..gate.scope import Scope
 from ..support.errors import UsageError, unknown
@@ -113,17 +114,18 @@ def settings_of(options: Options) -> Settings:
         raise UsageError(f"{options.backend} runs inference only. Pass --inference.")
     if options.export_profiler_trace and not timed:
         raise UsageError("--export-profiler-trace profiles a timed run. Pass --performance.")
-    backend = anchor(options.backend, Path.cwd())
-    require_file(backend)
     alike = OPTIONS.keys() & {field.name for field in fields(Settings)}
     settings = replace(
         Settings(**{name: getattr(options, name) for name in alike}),
         keep_dtypes=options.keep_dtypes or not options.chose("dtype"),
-        backend=backend,
+        backend=_anchored(options.backend),
         backend_options=settings_in(options.backend_option),
         dynamic=dynamic,
         cudagraphs=not options.disable_cudagraphs,
-        inductor_config=settings_in(options.inductor_config),
+        inductor_config={
+            key: _anchored(value) if is_reference(value) else value
+            for key, value in settings_in(options.inductor_config).items()
+        },
         fullgraph=options.nopython,
         translation_validation=bool(options.translation_validation),
         compiled_autograd=options.compiled_autograd and options.mode == "training",
@@ -131,6 +133,11 @@ def settings_of(options: Options) -> Settings:
         threads=options.threads or (None if timed else _ACCURACY_THREADS),
     )
     return replace(settings, iterations=options.iterations or settings.usual_steps)
+
+
+def _anchored(reference: str) -> str:
+    require_file(anchored := anchor(reference, Path.cwd()))
+    return anchored
 
 
 def anchor(reference: str, root: Path) -> str:

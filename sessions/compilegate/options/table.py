@@ -173,7 +173,7 @@ class Options:
             "compile_mode=": lambda run, _: run.compile_mode not in ("default", "max-autotune")
             and run.compile_mode})
     inductor_config: tuple[str, ...] = option((), "--inductor-config -c",
-        "set one of Inductor's options; may repeat",
+        "set one of Inductor's options, where file.py:name is a function; may repeat",
         _COMPILING, metavar="K=V", free_text=True,
         scope={"cpp_wrapper": lambda run, env: _switched_on(run, env, "cpp_wrapper"),
             "inductor_config=": lambda run, _: _other_settings(run)})

@@ -11,6 +11,8 @@ import jinja2
 
 from compilegate_runner.records import Site
 
+from ..store.triaged import Triaged
+from . import operators
 from .report import Cell, Report
 from .trends import METRICS, STATUS, Metric, Series, Step, Trends
 
@@ -36,7 +38,12 @@ def _render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def report_page(report: Report) -> str:
+def report_page(report: Report, triaged: Sequence[Triaged] = ()) -> str:
+    def triage_of(cell: Cell) -> Triaged | None:
+        name = cell.model, cell.finding.probe
+        return next((one for one in triaged if cell.run and one.explains(cell.run, *name)), None)
+
+    given = operators.operators_of(report.runs)
     sections = list(report.groups())
     groups = [cells for _, groups in sections for cells in groups]
     speeds = [
@@ -60,6 +67,10 @@ def report_page(report: Report) -> str:
         anchor={id(cell): f"cause-{n}" for n, cells in enumerate(groups) for cell in cells}.get,
         id=id,
         log_tail=_log_tail,
+        triage_of=triage_of,
+        operators=given,
+        operators_header=operators.HEADER,
+        unreached=operators.unreached(report.runs, given),
         breaks=_breaks(report.cells),
         facts=_facts(report),
         speeds=sorted(speeds, key=lambda bar: bar.value)[:_MOST_BARS],

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from compilegate_runner.protocol import SAMPLE, THE_OP
 from compilegate_runner.records import Record, Status
 
 from ..gate.checks import Check
@@ -45,6 +46,20 @@ class Cell:
     @property
     def check(self) -> Check | None:
         return self.run.checks.get((self.model, self.finding.probe)) if self.run else None
+
+    @property
+    def is_a_sample(self) -> bool:
+        return self.finding.probe.startswith(SAMPLE)
+
+    @property
+    def cause(self) -> Hashable:
+        """A sample's wrong tensor is its op's fault, unless its program fails without the op."""
+        label, causes = self.finding.label, self.check.causes if self.check else ()
+        if self.is_a_sample and causes and causes[0].tensor:
+            steps = causes[0].variant
+            return (label, self.model) if THE_OP in (steps or THE_OP) else (label, "", steps)
+        firsts = {reason.rule: reason.text for reason in reversed(self.finding.reasons)}
+        return label, *map(signature, firsts.values())
 
     @property
     def commands(self) -> dict[str, str]:
@@ -190,10 +205,8 @@ class Report:
         """Everything but the plain passes, by kind, with the cells of one cause together."""
         kinds: dict[Kind, dict[Hashable, list[Cell]]] = {kind: {} for kind in Kind}
         for cell in self.cells:
-            if reasons := cell.finding.reasons:
-                firsts = {reason.rule: reason.text for reason in reversed(reasons)}
-                cause = (cell.finding.label, *map(signature, firsts.values()))
-                kinds[cell.kind].setdefault(cause, []).append(cell)
+            if cell.finding.reasons:
+                kinds[cell.kind].setdefault(cell.cause, []).append(cell)
         for kind, causes in kinds.items():
             if causes:
                 yield kind, sorted(causes.values(), key=len, reverse=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -26,12 +27,13 @@ def as_terminal(report: Report) -> str:
         lines.append(f"\n{kind.heading}:")
         for cells in groups:
             names = [f"{cell.model} in {cell.column}" if several else cell.model for cell in cells]
-            most = 1 if kind in _UNCHECKED else _MOST_IN_FULL
+            most = 1 if kind in _UNCHECKED or cells[0].is_a_sample else _MOST_IN_FULL
             for cell, name in zip(cells[:most], names, strict=False):
                 to_act_on = report.blocks(cell) or kind is Kind.INCONCLUSIVE
                 lines += in_full(cell, name, with_commands=to_act_on)
-            if names[most:]:
-                lines.append(f"  and the same for {one_line(', '.join(names[most:]))}")
+            rest = [name + f" ({n} checks)" * (n > 1) for name, n in Counter(names[most:]).items()]
+            if rest:
+                lines.append(f"  and the same for {one_line(', '.join(rest))}")
     for heading, items in report.plain_lists().items():
         lines += [f"\n{heading}:", *(f"  {one_line(item)}" for item in items)]
     if report.runs:

@@ -1,4 +1,4 @@
-"""What triage found, as a report that ends with the text of an issue for PyTorch."""
+"""What triage found, as a report. For a fault of PyTorch's, it ends with the text of an issue."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 
 from compilegate_runner.records import Record, Status, Trait
-from compilegate_runner.triage.findings import CODE, DATA, SCRIPT, Findings
+from compilegate_runner.references import is_reference
+from compilegate_runner.triage.findings import CODE, DATA, SCRIPT, WITHOUT_PASSES, Findings
 
 from ..store.results import Results
 from ..support.secrets import redact
@@ -22,6 +23,7 @@ STAGES = MappingProxyType(
         "inductor": "Inductor, which generates its code",
     }
 )
+_TORCHS = re.compile(r"(aot_)?(eager|inductor|ts)|aot_eager_\w+|eager_\w+|export|cudagraphs")
 _MOST_OPS, _KERNEL_LINES, _LOG_LINES = 20, 80, 40
 
 
@@ -38,19 +40,27 @@ def write_up(
 
     The issue's text is public, so it has the log and the inputs only if asked to ``attach``.
     """
-    record, backend = results.models[0], str(results.settings["backend"])
+    record = results.models[0]
+    backend = str(record.measurements.get("backend") or results.settings["backend"])
+    statuses = {backend: record} if record.measurements.get("backend") else statuses
     rows = [[name, tried.status, tried.cause] for name, tried in statuses.items()]
     ladder = markdown_table([["backend", "status", "cause"], *rows])
     if record.status is Status.PASS:
         return f"# {code(record.name)} passes with every backend\n\n{ladder}\n"
+    first = _first_to_fail(backend, statuses, findings)
+    own = _own_part(first, results, findings)
     parts = [
         f"# {code(record.name)}: {record.status} with {code(backend)} on {results.scope.device}",
         ladder,
-        *_stage(record, backend, statuses, findings),
+        *_stage(record, own or STAGES.get(first, f"the {code(first)} backend"), findings),
         *_place(record, findings),
         *_kernel(folder, findings),
         *_reproducer(folder, results, findings),
-        *_issue(folder, results, findings, on_newest, attach),
+        *(
+            _for_its_author(folder, own)
+            if own
+            else _issue(folder, results, findings, on_newest, attach)
+        ),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -61,12 +71,28 @@ def variables(results: Results) -> dict[str, str]:
     return {**results.env, **({"ATEN_CPU_CAPABILITY": isa} if isa else {})}
 
 
-def _stage(
-    record: Record, backend: str, statuses: Mapping[str, Record], findings: Findings
-) -> Iterator[str]:
+def _first_to_fail(backend: str, statuses: Mapping[str, Record], findings: Findings) -> str:
     whole = {name: tried.status is not Status.PASS for name, tried in statuses.items()}
-    first = next((name for name, fails in (findings.stages or whole).items() if fails), backend)
-    stage = STAGES.get(first, f"the {code(first)} backend")
+    return next((name for name, fails in (findings.stages or whole).items() if fails), backend)
+
+
+def _own_part(first: str, results: Results, findings: Findings) -> str:
+    """The user's own backend or pass, unless the fault is known to be there without it."""
+    if not _TORCHS.fullmatch(first):
+        return f"your own backend, {code(first.rpartition('/')[2])}"
+    passes = filter(is_reference, results.settings.get("inductor_config", {}).values())
+    names = ", ".join(code(reference.rpartition("/")[2]) for reference in passes)
+    is_torchs = findings.settings.get(WITHOUT_PASSES) or first in ("eager", "aot_eager")
+    return f"your own pass, {names}" if names and not is_torchs else ""
+
+
+def _for_its_author(folder: Path, own: str) -> Iterator[str]:
+    if (folder / SCRIPT).exists():
+        yield _block((folder / SCRIPT).read_text("utf-8").rstrip(), "python")
+    yield f"Look for the fault in {own}."
+
+
+def _stage(record: Record, stage: str, findings: Findings) -> Iterator[str]:
     stage = (
         "the model itself, before any compiler" if record.status.has(Trait.UNCOMPILED) else stage
     )
@@ -125,14 +151,14 @@ def _reproducer(folder: Path, results: Results, findings: Findings) -> Iterator[
         yield "The time limit ended the shrinking. A larger `--time-limit` may make it smaller."
     if (folder / DATA).exists():
         yield f"It reads {code(DATA)}, which may hold your data and your weights."
-    if findings.reproduced:
-        yield "What follows is ready to be an issue of PyTorch's. Search its issues first."
 
 
 def _issue(
     folder: Path, results: Results, findings: Findings, newest: str, attach: bool
 ) -> Iterator[str]:
     record = results.models[0]
+    if findings.reproduced:
+        yield "What follows is ready to be an issue of PyTorch's. Search its issues first."
     if (folder / SCRIPT).exists():
         op = f" in {code(findings.culprit.op)}" if findings.culprit else ""
         yield "### Describe the bug"

@@ -150,15 +150,16 @@ def _runs(request: Request, user: Options, folder: Path) -> Iterator[tuple[Path,
         plan = _plan(request, user)
         for planned in plan.runs:
             discard(folder / planned.csv_name)
-        runs = iter(plan.runs)
-        while planned := next(runs, None):
+        waiting = list(plan.runs)
+        while waiting:
+            planned = waiting.pop(0)
             csv, place = folder / planned.csv_name, _place(request, plan, planned, user, adapted)
             replayed = _replayed(plan, planned, user)
             run = Execution(request, planned, workspace(planned), csv, place, replayed)
             results = _carry_out(run)
             if planned.recording and not planned.selection:  # only now are the models known
-                checks = _with_recorded(list(runs), user)
-                plan, runs = replace(plan, runs=(planned, *checks)), iter(checks)
+                waiting = _with_recorded(waiting, user)
+                plan = replace(plan, runs=(planned, *waiting))
                 place = replace(place, runs=tuple(one.name for one in plan.runs))
                 results = replace(results, place=place)
             yield csv, _gate(request.project, csv, results)

@@ -43,8 +43,7 @@ def measure(run: Execution) -> Recorder:
         subjects = Subjects(entries, planned.recording.folder, training=training)
         recorder = run.recorder()
         ran = _execute(run, subjects.models, "", recorder) if subjects.models else ()
-        for record in subjects.merged(ran):
-            recorder.add(record)
+        list(recorder.add_each(subjects.merged(ran)))
     else:
         recorder = _measure_models(run)
     if options.explain:
@@ -59,9 +58,8 @@ def _measure_models(run: Execution) -> Recorder:
     reused = {model.name: record for model in models if (record := passes.find(model))}
     recorder.add(*absent, *reused.values())
     if todo := {model.name: model for model in models if model.name not in reused}:
-        for record in _execute(run, list(todo.values()), checkout, recorder):
-            recorder.add(record)
-            passes.note(todo[record.name], recorder.results.records[record.name])
+        for record in recorder.add_each(_execute(run, list(todo.values()), checkout, recorder)):
+            passes.note(todo[record.name], record)
     return recorder
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
@@ -23,6 +23,7 @@ from .folders import earlier_results
 _Part = TypeVar("_Part", bound=Cause | Site | Record)
 # Our own words, and names that the gate reads. A model may have had a hand in any other text.
 _NOT_FREE = ("name", "status", "origin", "oracle", "kind", "probe", "role", "holder", "measure")
+_MANY, _SHARE_FOR_WRITING = 100, 0.02  # of models, and of the time that a run of so many takes
 
 
 class Recorder:
@@ -56,13 +57,26 @@ class Recorder:
 
     def update(self, **changes: Any) -> None:
         self.results = replace(self.results, seconds=time.monotonic() - self._started, **changes)
+        began = time.monotonic()
         write_results(self.csv, self.results)
+        self._rested = began + (time.monotonic() - began) / _SHARE_FOR_WRITING
 
-    def add(self, *records: Record) -> None:
+    def add_each(self, records: Iterable[Record]) -> Iterator[Record]:
+        """As they come, and as they are stored. Large files are not written after every one."""
+        try:
+            for record in records:
+                self.add(record, at_once=len(self.results.models) < _MANY)
+                yield self.results.records[record.name]
+        finally:
+            self.update()
+
+    def add(self, *records: Record, at_once: bool = True) -> None:
         known = dict(self.results.records)
         for record in records:
             known[record.name] = replace(self.kept(record), origin=known[record.name].origin)
-        self.update(models=tuple(known.values()))
+        self.results = replace(self.results, models=tuple(known.values()))
+        if at_once or time.monotonic() > self._rested:
+            self.update()
         absent = [record.name for record in records if record.status is Status.NOT_RUN]
         self._done.update(absent)
         if absent:

@@ -12,6 +12,7 @@ from typing import Any
 
 from compilegate_runner.protocol import BOOT, Model
 from compilegate_runner.records import Record, Status
+from compilegate_runner.references import is_reference
 
 from ..options.derived import reuse_key
 from ..options.table import BACKENDS
@@ -58,6 +59,7 @@ class PassCache:
         unseen = [
             options.task != "accuracy" or options.warm_start_latency,
             options.backend not in BACKENDS or options.pretrained,
+            any(map(is_reference, self.run.settings.inductor_config.values())),
             not workspace.env.key or workspace.needs.project,
             options.device != "cpu" and not self.hardware["gpus"],
             any(name and not name.startswith("compilegate_runner.") for name in code),

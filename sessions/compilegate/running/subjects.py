@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from compilegate_runner.protocol import Model
 from compilegate_runner.records import Cause, Record, Status, Trait
@@ -108,6 +109,7 @@ def _merge(subject: str, records: Sequence[Record]) -> Record:
         breaks=breaks,
         caveats=tuple(dict.fromkeys(caveats)),
         probes=(),
+        effects={**first.effects, **_operators(checked)},
         timings={key: sum(r.timings.get(key, 0) for r in records) for key in first.timings},
         measurements=measurements,
     )
@@ -119,6 +121,15 @@ def _merge(subject: str, records: Sequence[Record]) -> Record:
     for probe in sorted(merged, key=lambda probe: probe.status is Status.NOT_CHECKED):
         whole = whole.with_probe(probe)
     return whole
+
+
+def _operators(records: Sequence[Record]) -> dict[str, Any]:
+    dtypes: dict[str, list[str]] = {}
+    for record in records:
+        for name, its_dtypes in record.effects.get("operators", {}).items():
+            dtypes[name] = sorted({*dtypes.get(name, ()), *its_dtypes})
+    in_eager = {name for record in records for name in record.effects.get("eager_operators", ())}
+    return {"operators": dtypes, "eager_operators": sorted(in_eager)}
 
 
 def _most(counter: str, records: Sequence[Record]) -> int:

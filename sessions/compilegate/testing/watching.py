@@ -105,9 +105,9 @@ class Watching:
         where = (_NAME, None, name)
         hook.pytest_runtest_logstart(nodeid=nodeid, location=where)
         for when in ("setup", "call", "teardown"):
-            failed = when == "call"
-            outcome: Any = ("failed", harmless(text)) if failed else ("passed", None)
-            report = pytest.TestReport(nodeid, where, {}, *outcome, when)
+            report = pytest.TestReport(nodeid, where, {}, "passed", None, when)
+            if when == "call":
+                report.outcome, report.longrepr = "failed", harmless(text)
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=nodeid, location=where)
 

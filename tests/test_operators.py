@@ -1,0 +1,113 @@
+"""The suites of samples, what results say of ops, and triage for a backend's or a pass's author."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from helpers import FIXTURES, Repo
+
+BACKEND = "--backend=vendor.py:backend"
+
+
+def vendors_repo(root):
+    repo = Repo(root)
+    shutil.copy(FIXTURES / "vendor.py", root)
+    return repo
+
+
+def failures(record):
+    return {probe["name"]: probe for probe in record["probes"] if probe["causes"]}
+
+
+@pytest.fixture(scope="module")
+def ops(tmp_path_factory):
+    repo = vendors_repo(tmp_path_factory.mktemp("ops"))
+    names = r"^(nn.functional.(leaky_relu|dropout)|tril|neg|bitwise_and)$"
+    done = repo.cli("bench", "ops", BACKEND, "--training", "-k", names, "--output=results/ops.csv")
+    return repo, done, repo.records("results/ops.json")
+
+
+@pytest.mark.xdist_group("ops")
+class TestAVendorsBackend:
+    def test_a_backward_that_ignores_an_argument_fails_the_samples_that_have_it(self, ops):
+        record = ops[2]["nn.functional.leaky_relu"]
+        together = next(probe for probe in record["probes"] if probe["name"] == "samples")
+        assert 0 < len(failures(record)) < together["measurements"]["tried"]
+        assert "samples" not in failures(record) and "gradient of input 0" in record["cause"]
+        assert "--only 'nn.functional.leaky_relu#" in ops[1].out
+
+    def test_a_crash_in_one_sample_loses_no_other(self, ops):
+        statuses = [probe["status"] for probe in ops[2]["tril"]["probes"]]
+        assert {"crashed", "fail_accuracy", "pass"} == set(statuses)
+        assert "samples" not in failures(ops[2]["tril"])
+
+    def test_right_ops_pass_and_one_without_a_gradient_is_no_pass(self, ops):
+        statuses = [ops[2][name]["status"] for name in ("neg", "nn.functional.dropout")]
+        assert statuses == ["pass", "pass"] and ops[2]["bitwise_and"]["status"] == "not_applicable"
+        assert "4 of 5 compared, 2 failed, 1 not applicable" in ops[1].out
+
+    def test_the_report_says_which_ops_were_reached_and_handed_back(self, ops, browser):
+        repo = ops[0]
+        out = repo.cli("report", "results", "--operators", "--html=page.html").out
+        rows = {words[0]: words[2:] for words in map(str.split, out.splitlines()) if words}
+        assert rows["aten.leaky_relu_backward"] == ["float32", "1", "1"]
+        assert rows["aten.neg"] == ["float32", "1", "0"]
+        assert "aten.convolution," in out.partition("Nothing reached")[2]
+        browser.get((repo.root / "page.html").as_uri())
+        browser.find_element("css selector", "[data-filters=operators]").send_keys("aten.neg")
+        shown = browser.find_elements("css selector", "#operators tbody tr:not([hidden])")
+        assert [row.text.split()[0] for row in shown] == ["aten.neg"]
+
+    def test_triage_blames_the_backend_and_the_page_shows_what_it_found(self, ops):
+        repo = ops[0]
+        done = repo.cli("triage", "results", "--only=nn.functional.leaky_relu", "--time-limit=5")
+        assert "the backward of `leaky_relu`" in done.out, done.text
+        assert "your own backend" in done.out and "Describe the bug" not in done.out
+        repo.cli("report", "results", "--html=page.html")
+        page = (repo.root / "page.html").read_text()
+        assert "The first wrong op is <code>LeakyReluBackward0" in page
+        assert 'class="reproducer">import torch' in page
+
+
+def test_programs_keep_their_names_and_a_fault_of_their_company_is_told_once(tmp_path):
+    repo = vendors_repo(tmp_path)
+    done = repo.cli("bench", "fused", BACKEND, "-k", "^(cos|exp)$", "--output=out.csv")
+    found = {
+        f"{name}, {probe}": failure["causes"][0]["variant"]
+        for name, record in repo.records("out.json").items()
+        for probe, failure in failures(record).items()
+    }
+    assert found == dict.fromkeys(["cos, sample 3", "exp, sample 0", "exp, sample 1"], "cumsum")
+    assert done.out.count("FAIL") == 1 and "and the same for exp (2 checks)" in done.out, done.text
+
+
+def test_a_time_limit_leaves_the_rest_not_run(repo):
+    done = repo.cli("bench", "fused", "--backend=eager", "--seed=7", "--time-limit=1", "-j1")
+    assert done.code == 0 and "the time limit came first" in done.out, done.text
+    assert "PARTIAL" in done.out
+
+
+def test_every_sample_of_a_module_is_checked(tmp_path):
+    repo = vendors_repo(tmp_path)
+    repo.cli("bench", "nn", BACKEND, "--training", "--only=LeakyReLU", "--output=out.csv")
+    record = repo.records("out.json")["LeakyReLU"]
+    assert record["status"] == "fail_accuracy" and record["cause"].startswith("probe sample ")
+
+
+def test_a_missing_package_is_one_error(repo):
+    python = repo.cli("env", "custom").out.splitlines()[-1]
+    assert subprocess.run([python, "-c", "import expecttest"], capture_output=True).returncode
+    done = repo.cli("bench", "ops", "--backend=eager", f"--python={python}")
+    assert done.code == 2 and done.text.count("needs the package expecttest") == 1, done.text
+
+
+def test_a_pass_is_given_as_a_file_and_blamed_at_the_line_that_built_a_stock_layer(tmp_path):
+    repo = vendors_repo(tmp_path)
+    source = "import torch\ndef net():\n    return torch.nn.Tanh(), (torch.randn(2),)\n"
+    repo.write("net.py", source)
+    setting = "post_grad_custom_post_pass=vendor.py:wrong_pass"
+    flags = ["--only=net.py:net", "--probes=none", "-c", setting, "--time-limit=1"]
+    done = repo.cli("triage", "custom", *flags)
+    assert "at `net.py:3`" in done.out and "fails in a fresh process" in done.out, done.text
+    assert "your own pass" in done.out and "Describe the bug" not in done.out
