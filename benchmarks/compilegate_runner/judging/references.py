@@ -183,7 +183,7 @@ class References:
 
     def _usual_scale(self, kind: str) -> float:
         scales = [bound.scale.rms for key, bound in self.bounds.items() if key.kind == kind]
-        return statistics.median_high(scales) if scales else 0.0
+        return statistics.median_high(filter(None, scales)) if any(scales) else 0.0
 
     def _repeat_eager(self) -> None:
         with failing_as(Status.EAGER_2ND_RUN_FAIL, Status.EAGER_2ND_RUN_OOM):

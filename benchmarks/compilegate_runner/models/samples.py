@@ -6,6 +6,7 @@ import copy
 import functools
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -82,6 +83,7 @@ def table(source: str) -> dict[str, Any]:
     with ExitStack() as hidden:
         if not torch.cuda.is_initialized():
             hidden.enter_context(mock.patch.object(torch.cuda, "is_available", lambda: False))
+            hidden.enter_context(mock.patch.dict(os.environ, NUMBA_DISABLE_CUDA="1"))
         ops = importlib.import_module(f"{_TESTING}.common_methods_invocations")
         modules = importlib.import_module(f"{_TESTING}.common_modules")
     # The import locks torch.backends' switches, as PyTorch's tests want them.
@@ -136,15 +138,21 @@ def of_op(model: Model, settings: Settings) -> list[Sample]:
     samples, given = [], list(info.sample_inputs(settings.device, dtype, settings.training))
     for number, one in enumerate([*given, *_with_other_numbers(info.op, given)]):
         callee = _promise_of(info, one.output_process_fn_grad if settings.training else None)
-        call = pytree.tree_map_only(Tensor, _own, ((one.input, *one.args), dict(one.kwargs)))
-        named = {**dict(enumerate(one.args)), **one.kwargs}
-        samples.append((Sample(number, callee, Inputs(*call)), named))
+        call = Inputs(*_with_own_tensors(((one.input, *one.args), dict(one.kwargs))))
+        samples.append((Sample(number, callee, call), {**dict(enumerate(one.args)), **one.kwargs}))
     return _capped(samples, model)
 
 
-def _own(tensor: Tensor) -> Tensor:
-    """Samples may share a tensor, whose gradient would then be that of them all."""
-    return tensor.detach().requires_grad_(tensor.requires_grad)
+def _with_own_tensors(call: Any) -> Any:
+    """Samples may share a tensor, and so its gradient and whatever is written to it."""
+    copies: dict[int, Any] = {}
+
+    def own(tensor: Tensor) -> Tensor:
+        plain = tensor.detach()
+        plain = copy.deepcopy(plain, copies) if tensor.layout is torch.strided else plain.clone()
+        return plain.requires_grad_(tensor.requires_grad)
+
+    return pytree.tree_map_only(Tensor, own, call)
 
 
 def _with_other_numbers(op: Callable[..., Any], given: Sequence[Any]) -> Iterator[Any]:

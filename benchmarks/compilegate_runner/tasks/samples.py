@@ -16,7 +16,7 @@ from ..probes.lab import Lab, Probe, Variant
 from ..probes.running import run_probes
 from ..processes.notes import FOLLOWED_BY, Note
 from ..protocol import SAMPLE, TOGETHER, Model, Settings
-from ..records import Record, Status
+from ..records import Record, Site, Status
 
 _NUMBERS = "numbers"  # of the samples in a check, among its measurements
 
@@ -71,11 +71,14 @@ def run(
         owed = {name for probe in record.probes for name in probe.measurements.get(FOLLOWED_BY, ())}
         for one, name in zip(group, _names(group), strict=True):
             record = add(record, name, [one]) if name in owed else record
-    if all(probe.status is Status.NOT_APPLICABLE for probe in record.probes) and record.probes:
-        return replace(record, probes=()).failing(
-            Status.NO_GRAPH, "no sample was compiled and compared"
-        )
-    return record
+    last = [probe for probe in record.probes if not probe.measurements.get(FOLLOWED_BY)]
+    if not last or any(probe.status is not Status.NOT_APPLICABLE for probe in last):
+        return record
+    record = replace(record.without_probes(), probes=())
+    if checker.graph_breaks:
+        text = f"dynamo gives it to no backend: {checker.graph_breaks[0].reason}"
+        return record.failing(Status.NOT_APPLICABLE, text)
+    return record.failing(Status.NO_GRAPH, "no sample was compiled and compared")
 
 
 def narrowed(model: Model, failure: Record) -> tuple[Model, Record]:
@@ -91,6 +94,7 @@ def narrowed(model: Model, failure: Record) -> tuple[Model, Record]:
 class _Checker:
     def __init__(self, model: Model, settings: Settings, compiler: Compiler) -> None:
         self._model, self._settings, self._compiler = model, settings, compiler
+        self.graph_breaks: list[Site] = []
 
     def is_usable(self, sample: Sample) -> bool:
         """Eager runs it, and in training gives it a gradient."""
@@ -104,6 +108,7 @@ class _Checker:
         variant = Variant("", (trial.subject.inputs,) * self._settings.iterations, first=True)
         found = lab.compare(variant, _AsGiven(thorough=True))
         described = lab.described() or Record("", Status.PASS)
+        self.graph_breaks += described.breaks
         if found is None or found.status is Status.NO_SIGNAL or described.status is Status.NO_GRAPH:
             is_wrong = found is not None and found.status is Status.FAIL_TO_RUN
             found = found if found and is_wrong else Record("", Status.NOT_APPLICABLE)
@@ -124,13 +129,13 @@ class _Checker:
         return replace(found, causes=causes)
 
     def _of_random_numbers(self, trial: Trial, exact: Record, *, alone: bool) -> Record:
-        """A backend promises their moments. Only Inductor can be told to draw what eager does."""
+        """A backend promises their moments, and need not draw what eager does."""
         if not trial.observe().drew_random_numbers:
             return exact
         if exact.causes and not alone:  # samples have no order, so any of them may draw first
             return Record("", Status.NOT_APPLICABLE)
         drew_others = any(c.role == "output" and c.kind == "value" for c in exact.causes)
-        if exact.causes and (self._settings.uses_inductor or not drew_others):
+        if exact.causes and not drew_others:
             return exact
         trial.model = replace(trial.model, probes=("random",))
         (moments,) = run_probes(trial, Record("", Status.PASS), self._compiler).probes
