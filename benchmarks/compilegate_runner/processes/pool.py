@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import select
 import shutil
 import signal
@@ -91,7 +92,8 @@ class Pool:
         waiting = sorted(range(len(models)), key=lambda at: -self._job.usual_seconds(models[at]))
         victims: list[int] = []
         deadline = time.monotonic() + (self._job.time_limit or float("inf"))
-        waiting = sorted(waiting) if self._job.time_limit else waiting
+        if self._job.time_limit:  # so that each seed comes to other models
+            random.Random(self._job.settings.seed).shuffle(waiting)
         while waiting or self._running:
             while waiting and time.monotonic() > deadline:
                 yield Record(models[waiting.pop()].name, Status.NOT_RUN, (_OUT_OF_TIME,))
