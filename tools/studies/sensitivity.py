@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ from . import bench
 _PLANTED = Path(__file__).resolve().parents[1] / "planted"
 _TASK = f"{_PLANTED}/task.py:run"
 _SUITES = ("timm", "huggingface", "torchbench")
-_PARTS = ("numeric", "process", "inductor", "precision", "layers")
+_PARTS = ("numeric", "process", "inductor", "precision", "layers", "operators", "recorded")
+_ROWS_FOR_AN_OP = 3
 _PROCESS_FAULTS = (
     ("abort", Status.CRASHED),
     ("exit_0", Status.CRASHED),
@@ -128,6 +130,42 @@ class Study:
             yield Cell(title, record.name, "inductor", _sound(record.status))
             if seconds := alone[record.name].timings.get("total"):
                 yield Cell(title, record.name, "time", f"{record.timings['total'] / seconds:.1f}x")
+
+    def operators(self) -> Iterator[Cell]:
+        """Each fault meets only a few of the suite's ops, so this is the least that it catches."""
+        task = Options(task=f"{_PLANTED}/operators.py:run", backend="aot_eager")
+        (first,) = self.records("ops", "listing", task | Options(only=("abs",)))
+        waiting = list(first.measurements["planted"])
+        plain = Options(backend="eager", mode="inference", output_directory=str(self.folder))
+        covered = bench(self.project, "ops", self.user | plain).models
+        for mode in MODES:
+            faults = [fault for fault in waiting if mode == "training" or " " in fault]
+            rows = sorted({row for fault in faults for row in _reaching(fault, covered)})
+            options = task | Options(mode=mode, only=tuple(rows))
+            for record in self.records("ops", f"operators_{mode}", options) if rows else ():
+                for fault in set(waiting).intersection(record.measurements.get("caught", ())):
+                    waiting.remove(fault)
+                    yield Cell("One op wrong", fault, "fate", "caught")
+                    yield Cell("One op wrong", fault, "by", f"{record.name} in {mode}")
+        yield from (Cell("One op wrong", fault, "fate", "missed") for fault in waiting)
+
+    def recorded(self) -> Iterator[Cell]:
+        options = Options(backend=f"{_PLANTED}/operators.py:wrong_product", mode="inference")
+        for record in self.records("recorded", "product", options) if self.user.recording else ():
+            if "aten.mul" in record.effects.get("operators", ()):
+                fate = "caught" if record.status is Status.FAIL_ACCURACY else "missed"
+            else:
+                fate = _sound(record.status)
+            yield Cell("Recorded calls, with products 1% off", record.name, "fate", fate)
+
+
+def _reaching(fault: str, covered: Sequence[Record]) -> list[str]:
+    """The ops of the suite that reach the fault's, those that are named most like it first."""
+    op = fault.split()[0].removeprefix("aten.").removesuffix("_backward")
+    names = [one.name for one in covered if f"aten.{op}" in one.effects.get("operators", ())]
+    bare = {name: name.removeprefix("nn.functional.") for name in names}
+    names.sort(key=lambda name: -SequenceMatcher(None, op, bare[name]).ratio())
+    return names[:_ROWS_FOR_AN_OP]
 
 
 def _sound(status: str) -> str:

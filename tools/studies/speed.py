@@ -28,7 +28,7 @@ from compilegate.upstream.csv_files import read_checks
 from compilegate_runner.processes.resources import cores
 from compilegate_runner.records import Status
 
-from . import bench, small
+from . import bench, by_hand
 
 _MODELS = (
     *("mobilenetv2_100", "deit_tiny_patch16_224.fb_in1k", "mobilenetv3_large_100", "repvgg_a2"),
@@ -37,6 +37,9 @@ _MODELS = (
 _PEER_HELP = (
     "a command that runs one model and writes upstream's CSV, with {python}, {model} and {output} "
     "for us to fill in (default: our own --fresh-process --no-kernel-cache)"
+)
+_RECORDING_HELP = (
+    "time recording instead: pytest's arguments, with --compilegate=PACKAGE among them"
 )
 
 
@@ -47,7 +50,13 @@ def parser() -> Parser:
     add("--peer", metavar="COMMAND", help=_PEER_HELP)
     add("--peer-jobs", type=at_least(1), help="the peer's models at a time (default: as ours)")
     add("--suite", default="timm", help="the suite whose models are timed (timm)")
-    add("--small", action="store_true", help="time the ways to check one small model instead")
+    add("--small", action="store_true", help="time the assertion on ten small modules instead")
+    add(
+        "--samples",
+        action="store_true",
+        help="time the suite ops against a compile for each sample",
+    )
+    add("--recording-of", metavar="ARGUMENTS", help=_RECORDING_HELP)
     add("--rounds", type=at_least(1), default=1, help="alternate so often, and take medians")
     add_flags(made)
     return made
@@ -59,7 +68,11 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     if peer and not ("{model}" in peer and "{output}" in peer):
         raise UsageError("--peer must hold {model} and {output}, so that its work can be checked.")
     if own["small"]:
-        return small.main(project, user, rounds)
+        return by_hand.small_modules(project, user, rounds)
+    if own["samples"]:
+        return by_hand.samples(project, user, rounds)
+    if own["recording_of"]:
+        return by_hand.recording(project, user, rounds, shlex.split(own["recording_of"]))
     folder = new_folder(project, user, "speed")
     usual = Options(backend="eager", only=_MODELS if suite == "timm" and not user.narrowed else ())
     user = usual | user | Options(cache=False, ci=True, output_directory=str(folder))
