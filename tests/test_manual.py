@@ -61,16 +61,21 @@ def test_the_noxfile_of_init_loads_without_compilegate(tmp_path):
 
 def test_the_tutorial_does_what_it_says(tmp_path):
     env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    python = execute([sys.executable, "-m", "compilegate", "env", "custom"], ROOT).out.split()[-1]
+    env["PYTHONPATH"] = str(next(Path(python).parents[1].glob("lib/*/site-packages")))  # its torch
     for role in ("AUTHOR", "COMMITTER"):
         env.update({f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.invalid"})
     output = ""
     for kind, text in blocks(ROOT / "docs" / "tutorial.md"):
         if kind == "python":
             (tmp_path / text.split()[1]).write_text(text)
+        if kind == "toml":
+            with (tmp_path / "pyproject.toml").open("a") as table:
+                table.write(text)
         for line in text.splitlines() if kind == "sh" else ():
             done = execute(["bash", "-c", line], tmp_path, env)
             assert done.code == line.endswith("# this fails"), done.text
             output = done.out
         for line in text.splitlines() if kind == "text" else ():
-            assert line.removesuffix("...") in output
-    assert "cpu_inductor_mine-1" in output
+            assert line.removesuffix("...") in output, output
+    assert "my_tests-1" in output

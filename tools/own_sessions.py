@@ -14,6 +14,7 @@ from compilegate.plugin import add_session
 _SESSIONS = (
     ("sensitivity", "studies.sensitivity", "Plant faults, and show which are caught."),
     ("speed", "studies.speed", "Time compilegate against a peer, or against fresh processes."),
+    ("faults", "studies.faults", "Run the reproducers of torch's faults again."),
     ("reference", "manual.reference", "Write the reference and the schema from the tables."),
 )
 

@@ -112,7 +112,7 @@ class Status(StrEnum):
 class Cause:
     """One reason for a failure. ``text`` says it to people, and the other fields to the gate.
 
-    docs/formats.md lists the kinds, and the fields that each one fills.
+    docs/reference.md lists the kinds, and the fields that each one fills.
     """
 
     text: str

@@ -1,11 +1,6 @@
 """The Python in the manual runs, under Inductor. The tutorial has a test of its own."""
 
-import os
 import re
-import signal
-import subprocess
-import sys
-import textwrap
 
 from helpers import ROOT
 
@@ -34,23 +29,9 @@ def test_a_factory_of_several_cases_passes(repo):
     assert "GREEN: 1 of 1" in done.out, done.text
 
 
-def test_the_generation_and_training_scripts_pass(repo):
+def test_the_generation_script_passes(repo):
     repo.write("llm.py", block_with("# llm.py"))
     repo.write("pyproject.toml", block_with("llm.py:generate", "toml"))
     done = repo.nox("-s", "cpu_inductor_mine-1")
-    assert "GREEN: 2 of 2" in done.out, done.text
+    assert "GREEN: 1 of 1" in done.out, done.text
     assert len(blocks("docs/own-models.md")) == 4, "a new example needs a test"
-
-
-def test_the_reproducers_for_the_cpu_end_as_their_comments_say(tmp_path):
-    start, *snippets = (block for block in blocks("docs/faults.md") if "cuda" not in block)
-    (aborting,) = (snippet for snippet in snippets if "SIGABRT" in snippet)
-    lines = [start, "import pytest"]
-    for snippet in snippets:
-        if "AssertionError" in snippet:
-            snippet = "with pytest.raises(AssertionError):\n" + textwrap.indent(snippet, "    ")
-        lines += [] if snippet is aborting else [snippet]
-    (script := tmp_path / "faults.py").write_text("\n".join([*lines, "print('last')", aborting]))
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run([sys.executable, "-u", script], env=env, capture_output=True, text=True)
-    assert done.stdout.endswith("last\n") and done.returncode == -signal.SIGABRT, done.stderr

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from msgspec import inspect
 
@@ -20,7 +21,7 @@ from compilegate.store.quarantine import Excuse
 from compilegate.support.files import write_together
 from compilegate.support.tables import in_words
 from compilegate_runner.records import Status
-from studies import sensitivity, speed
+from studies import faults, sensitivity, speed
 
 from .keys import Key, keys_of
 from .schema import as_schema
@@ -28,8 +29,9 @@ from .schema import as_schema
 _INTRODUCTION = """\
 # Reference
 
-This page lists every command, flag, key and status. `compilegate reference` prints it, and the \
-tests check that it is current. For an editor, `compilegate reference --schema` prints \
+This page lists every command, flag, key, status, file format and term. \
+`compilegate reference` prints it, and the tests \
+check that it is current. For an editor, `compilegate reference --schema` prints \
 [a JSON schema](compilegate.schema.json) of the table in `pyproject.toml`.
 
 A command exits with 0 for green or partial, 1 for a regression, 2 for unusable input, and 130 if \
@@ -57,6 +59,7 @@ def pages() -> dict[str, str]:
     (commands,) = (action.choices for action in main_parser()._actions if action.choices)
     assert isinstance(commands, dict)
     sessions = {"bump": bump.parser(), "sensitivity": sensitivity.parser(), "speed": speed.parser()}
+    sessions["faults"] = faults.parser()
     return {"reference.md": _markdown(commands, sessions), "compilegate.schema.json": as_schema()}
 
 
@@ -71,7 +74,8 @@ def _markdown(
         rows = ([f"`{key.name}`", _value(key), key.meaning] for key in keys_of(row))
         parts += [f"### {title}", _table(["Key", "Value", "Meaning"], rows)]
     statuses = ([f"`{status}`", status.meaning] for status in Status)
-    parts += ["## Statuses", _table(["Status", "Meaning"], statuses), *_refused()]
+    parts += ["## Statuses", _table(["Status", "Meaning"], statuses)]
+    parts += [Path(__file__).with_name("appendix.md").read_text("utf-8").strip(), *_refused()]
     return "\n\n".join(parts) + "\n"
 
 

@@ -64,7 +64,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Results:
-    """docs/formats.md describes the JSON. ``models`` lists every planned model from the start."""
+    """docs/reference.md describes the JSON. ``models`` lists every planned model from the start."""
 
     name: str
     suite: str

@@ -1,4 +1,4 @@
-"""Which variables are secret, and taking secrets out of free text. docs/ci.md states the rule."""
+"""Which variables are secret, and taking secrets out of text. docs/reference.md has the rule."""
 
 from __future__ import annotations
 

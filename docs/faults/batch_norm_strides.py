@@ -1,0 +1,7 @@
+"""Batch norm gives a transposed input other strides, so that a later view can raise."""
+
+import torch
+
+norm, x = torch.nn.BatchNorm1d(10).eval(), torch.randn(10, 4).T
+with torch.no_grad():
+    assert torch.compile(norm)(x).stride() == norm(x).stride()

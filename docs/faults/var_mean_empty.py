@@ -1,0 +1,6 @@
+"""The mean that var_mean gives of an empty tensor is 0, where eager's is NaN."""
+
+import torch
+
+x = torch.empty(0)
+torch.testing.assert_close(torch.compile(torch.var_mean)(x), torch.var_mean(x), equal_nan=True)
