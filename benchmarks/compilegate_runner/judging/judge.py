@@ -109,9 +109,11 @@ class Judge:
         # A loss of our own making only sums up the outputs, and its terms may happen to cancel.
         summaries = self.eager.losses if self._trial.subject.loss is None else {}
         blinded = [key for key in pairs if key in references.blinded and key not in summaries]
-        # Without fp64, a gradient that is zero in exact arithmetic shows itself in just this way.
+        # Without fp64, a gradient or a running mean that is zero in exact arithmetic looks like so.
         excusable = [
-            key for key in blinded if references.bounds[key].gradient and not references.exact
+            key
+            for key in blinded
+            if not references.exact and (references.bounds[key].gradient or "running_" in key.name)
         ]
         if blinded := [key for key in blinded if key not in excusable]:
             problem = (

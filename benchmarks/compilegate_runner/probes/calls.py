@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from ..judging.batches import other_values
@@ -53,6 +54,11 @@ class Dropout(Probe):
             has_dropout = trial.has_dropout
         if has_dropout:
             yield Variant("dropout on", (lab.example,) * 2, True, trial)
+
+    def check(self, lab: Lab, variant: Variant) -> Record | None:
+        """Each kernel of attention draws its own numbers, and the two sides may pick two."""
+        with sdpa_kernel(SDPBackend.MATH):
+            return lab.compare(variant, self)
 
 
 def with_dropout(lab: Lab) -> Trial:

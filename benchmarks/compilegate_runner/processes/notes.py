@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ..records import Record, Status
+from ..records import Cause, Record, Status
 
 # Among a probe's measurements: the further checks that are to say which of its parts failed.
 FOLLOWED_BY = "followed_by"
+_NARROW = 16  # times its bound
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,14 @@ def explained(record: Record) -> Record:
     for probe in record.probes:
         parts = [done[name] for name in probe.measurements.get(FOLLOWED_BY, ()) if name in done]
         failed = {part.name for part in parts if part.causes}
-        if failed or (parts and probe.status is Status.NOT_APPLICABLE):
+        if parts and (failed or all(map(_is_narrow, probe.causes))):
             others = {part.name for part in parts} - failed
-            causes = tuple(cause for cause in probe.causes if cause.variant in others)
+            causes = tuple(c for c in probe.causes if c.variant in others and not _is_narrow(c))
             probe = replace(probe, status=probe.status if causes else Status.PASS, causes=causes)
         whole = whole.with_probe(probe)
     return whole
+
+
+def _is_narrow(cause: Cause) -> bool:
+    """A gradient of zero is judged on the scale of the others, which in company are not its own."""
+    return cause.role == "gradient" and (cause.error or math.inf) <= _NARROW * (cause.bound or 0)

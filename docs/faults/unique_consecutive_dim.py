@@ -1,0 +1,5 @@
+"""unique_consecutive raises if it is given a dimension."""
+
+import torch
+
+torch.compile(lambda x: x.unique_consecutive(dim=-1), fullgraph=True)(torch.randn(5))
