@@ -2,9 +2,12 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
+from compilegate.reports.report import Report
+from compilegate.store.results import read_results
 from helpers import FIXTURES, Repo
 
 BACKEND = "--backend=vendor.py:backend"
@@ -46,6 +49,12 @@ class TestAVendorsBackend:
         statuses = [ops[2][name]["status"] for name in ("neg", "nn.functional.dropout")]
         assert statuses == ["pass", "pass"] and ops[2]["bitwise_and"]["status"] == "not_applicable"
         assert "4 of 5 compared, 2 failed, 1 not applicable" in ops[1].out
+
+    def test_a_run_in_which_nothing_applies_is_red(self, ops):
+        csv = ops[0].root / "results/ops.csv"
+        run = read_results(csv.with_suffix(".json"))
+        findings = tuple(finding for finding in run.findings if finding.name == "bitwise_and")
+        assert Report.of({csv: replace(run, findings=findings)}).word == "red"
 
     def test_the_report_says_which_ops_were_reached_and_handed_back(self, ops, browser):
         repo = ops[0]

@@ -63,6 +63,7 @@ def configure(settings: Settings) -> ExitStack:
         (torch.backends.cudnn, "deterministic", exact or settings.deterministic),
         (torch.backends.cudnn, "benchmark", False),
         (torch._dynamo.config, "suppress_errors", False),
+        (torch._dynamo.config, "error_on_recompile", False),  # which probes cause on purpose
         # Like Inductor's fallback_random: compiled code must draw the numbers that eager draws.
         (torch._dynamo.config, "use_numpy_random_stream", True),
         *(_inductor_switch(key, value) for key, value in _inductor_options(settings).items()),

@@ -5,6 +5,7 @@ import os
 import random
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,8 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate.catalog.recordings import read_recording
-from compilegate_runner.watching import copies
+from compilegate.catalog.suites import Entry
+from compilegate.running.subjects import Subjects
+from compilegate_runner.protocol import Model
+from compilegate_runner.records import Record, Status
+from compilegate_runner.watching import copies, names
 from compilegate_runner.watching.calls import COPY, MOST_CALLS, MOST_LOOKS, Call, within_the_caps
+from compilegate_runner.watching.signatures import Signature
 from helpers import Repo, execute
 
 LAYERS = """
@@ -213,7 +219,7 @@ def test_a_config_row_checks_the_suite_in_the_pinned_env_with_budgets(tmp_path):
 def test_a_script_runs_as_it_is_and_what_it_compiles_is_checked_with_its_backend(tmp_path):
     repo = library(tmp_path)
     script = """
-        import sys
+        import contextlib, sys, warnings
         assert "torch" not in sys.modules
         import torch, wrong
 
@@ -224,12 +230,26 @@ def test_a_script_runs_as_it_is_and_what_it_compiles_is_checked_with_its_backend
         SCALE = -2
         net = torch.compile(Net(), backend=wrong.backend)
         for _ in range(50):
+            warnings.warn("said once")
             net(torch.randn(8))
-        print("trained", sys.argv[1:])
+
+        @torch.compile(backend=wrong.backend)
+        def step():
+            print("private", DATA)
+            return torch.clone(DATA).relu()
+
+        DATA = torch.tensor([-0.654321, 1.0])
+        with contextlib.redirect_stdout(None):
+            step()
+        print("trained", sys.argv)
     """
     repo.write("train.py", script)
     done = repo.cli("watch", "--inference", "--backend=eager", "train.py", "--epochs", "1", "-k")
-    assert done.code == 1 and done.out.startswith("trained ['--epochs', '1', '-k']"), done.text
+    assert done.out.startswith("trained ['train.py', '--epochs', '1', '-k']"), done.text
+    assert done.code == 1 and done.text.count("UserWarning: said once") == 1
+    assert "FAIL train/step[backend]: fail_accuracy" in done.out
+    logs = (repo.root / ".compilegate/results").rglob("*.log")
+    assert not any("0.654" in log.read_text() for log in logs)
     assert "FAIL train/Net[backend]: fail_accuracy" in done.out
     assert f"{50 - MOST_LOOKS} later calls were not looked at" in done.out
 
@@ -255,6 +275,45 @@ def test_a_mistake_is_an_error_that_names_its_remedy(repo, arguments, code, word
     repo.write("tests/test_it.py", "def test_it():\n    pass\n")
     done = run_pytest(repo, *arguments)
     assert done.code == code and words in done.text, done.text
+
+
+def test_modules_that_differ_only_in_a_function_are_not_alike():
+    def setup(function):
+        (module := torch.nn.Module()).function = function
+        return Signature(module, (torch.ones(2),), {}).setup
+
+    functions = [
+        *(torch.tanh, torch.sigmoid, torch.Tensor.abs, torch.Tensor.neg, torch.ops.aten.sin),
+        *(partial(torch.clamp, min=0), partial(torch.clamp, min=1), torch.ops.aten.cos),
+        *(lambda x: x * 2, lambda x: x * 3, lambda x, by=2: x * by, lambda x, by=3: x * by),
+    ]
+    assert len(set(map(setup, functions))) == len(functions)
+    assert setup(lambda x: x * 2) == setup(lambda x: x * 2)
+
+
+def test_a_module_is_named_without_asking_it_for_attributes():
+    class Configured(torch.nn.Module):
+        def __getattr__(self, name):
+            return {}[name]
+
+    assert names.of_callee(Configured()).endswith(".Configured")
+
+
+def test_the_probes_go_to_another_call_if_the_first_cannot_be_checked(tmp_path):
+    calls = [Call("lib.Net", "cpu", setup, "", "test") for setup in "ab"]
+    for call in calls:
+        (tmp_path / f"{call.stem}{COPY}").touch()
+    entry = Entry(Model("lib.Net", "recorded", "", probes=("sizes",)), calls=tuple(calls))
+    asked = []
+
+    def execute(models):
+        for model in models:
+            asked.append((model.name[-1], model.probes))
+            yield Record(model.name, Status.NO_SIGNAL if model.name[-1] == "1" else Status.PASS)
+
+    (whole,) = Subjects([entry], tmp_path, training=False).merged(execute)
+    assert asked == [("1", ("sizes",)), ("2", ()), ("2", ("sizes",))]
+    assert whole.status is Status.PASS
 
 
 def test_a_damaged_recording_is_named(repo):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +21,9 @@ def from_recording(model: Model, settings: Settings) -> tuple[Subject, Settings]
     """With the settings under which it was called."""
     from ..watching import copies  # late: only this needs cloudpickle
 
+    # What the model prints or warns of may be its private inputs, and logs go into reports.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    warnings.simplefilter("ignore")
     copy = copies.load(Path(model.target))
     copy.switches.apply()
     if copy.compiled is not None:

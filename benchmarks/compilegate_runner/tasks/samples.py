@@ -38,7 +38,8 @@ def run(
     Those that it has are not made again, so a new process goes on where a crashed one ended.
     """
     checker = _Checker(model, settings, compiler)
-    usable = [one for one in loading.samples_of(model, settings) if checker.is_usable(one)]
+    given = loading.samples_of(model, settings)
+    usable = [one for one in given if checker.is_usable(one)]
     if not usable and not record.counters:
         return record.failing(Status.NOT_APPLICABLE, "eager runs none of its samples in this mode")
 
@@ -57,7 +58,8 @@ def run(
         progress(Note(record, Record(name, Status.UNFINISHED, measurements=every)))
         found = checker.check(group) if len(group) > 1 else checker.shrunk(group[0])
         suspects = _suspects(found, group)
-        tally = {**numbers, FOLLOWED_BY: _names(suspects), "tried": len(group), "dropped": 0}
+        tally: dict[str, object] = {**numbers, FOLLOWED_BY: _names(suspects), "tried": len(group)}
+        tally["dropped"] = len(given) - len(usable) if name == next(iter(groups)) else 0
         if name.endswith(TOGETHER) and model.source != "sample":
             record = _with_counts(record, found)
         causes = tuple(

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from .calls import digest_of
@@ -34,8 +34,11 @@ def of_callee(callee: Any) -> str:
         return f"{of_class(type(callee.__self__))}.{getattr(callee, '__name__', 'call')}"
     if isinstance(callee, FunctionType):
         return of_class(callee)
-    callee = getattr(callee, "_orig_mod", callee)
-    return of_class(callee if hasattr(callee, "__qualname__") else type(callee))
+    if isinstance(callee, type | BuiltinFunctionType):
+        return of_class(callee)
+    own = getattr(callee, "__dict__", {})  # its own __getattr__ may raise anything
+    callee = own.get("_modules", {}).get("_orig_mod", callee)
+    return of_class(callee if "__qualname__" in own else type(callee))
 
 
 def of_subject(callee: str, compiled: Mapping[str, Any] | None, prefix: str) -> str:

@@ -100,9 +100,9 @@ class Recorder:
         subject = names.of_subject(name, compiled, self._watch.prefix)
         call = Call(subject, "cpu", "", "", test)
         try:
-            with warnings.catch_warnings(action="ignore"), torch._C.DisableTorchFunction():
+            with _quietly(), torch._C.DisableTorchFunction():
                 seen = Signature(callee, args, kwargs)
-            if not seen.is_real:
+            if not seen.is_real or (compiled is None and not seen.shows_tensors):
                 return None
             call = Call(subject, seen.device, seen.setup, seen.shapes, test, seen.in_float64)
             if compiled is not None and not with_grad:
@@ -128,7 +128,7 @@ class Recorder:
             with suppress(OSError):  # another process has replaced it
                 room -= path.stat().st_size
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with _quietly():
                 copies.save(copy, _draft(folder, call), min(room, whole / 4))
         except BaseException:
             _draft(folder, call).unlink(missing_ok=True)
@@ -148,6 +148,17 @@ class Recorder:
         for stem in {one.stem for one in candidates} - {one.stem for one in kept}:
             for kind in (calls.CALL, calls.COPY):
                 (folder / f"{stem}{kind}").unlink(missing_ok=True)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """``catch_warnings`` would make Python forget which of the user's warnings it has shown."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignored := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters[:] = (one for one in filters if one is not ignored)
 
 
 def _draft(folder: Path, call: Call) -> Path:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
 import os
 from collections.abc import Mapping
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import torch
@@ -33,7 +34,7 @@ class Signature:
         self.autocast = autocast_dtype(self.device)
         self.setup = digest_of((built, given, self.autocast))
         self.shapes = digest_of(self._shapes)
-        self.is_real &= bool(self._shapes or self._modules)
+        self.shows_tensors = bool(self._shapes or self._modules)
 
     def _outline(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -45,6 +46,10 @@ class Signature:
             return "a path"  # which is often a new one in every run
         elif isinstance(value, (*PLAIN, float, enum.Enum, type)):
             return repr(value)
+        elif isinstance(value, BuiltinFunctionType | MethodDescriptorType):
+            return value.__qualname__
+        elif isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            return str(value)
         elif isinstance(value, nn.Module) and id(value) not in self._modules:
             self._modules.add(id(value))
             own = {name: one for name, one in vars(value).items() if name not in _EVERY_MODULES}
@@ -79,6 +84,9 @@ def _members(value: Any) -> list[Any]:
         function = getattr(value, "__wrapped__", value)
         cells = cells_of(function).values() if isinstance(function, FunctionType) else ()
         code = getattr(function, "__code__", None)
-        return [code and (code.co_code, code.co_names), *(cell.cell_contents for cell in cells)]
+        text = (code.co_code, code.co_names, *code.co_consts, function.__defaults__) if code else ()
+        return [*text, *(cell.cell_contents for cell in cells)]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, value.keywords]
     attributes = None if is_machinery(type(value).__module__) else getattr(value, "__dict__", None)
     return [dict(attributes)] if isinstance(attributes, Mapping) else []

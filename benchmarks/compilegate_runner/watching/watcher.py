@@ -60,5 +60,9 @@ def run_script(watch: Watch, folder: Path, command: Sequence[str]) -> None:
     sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(command[0])))
     if is_module:
         runpy.run_module(command[1], run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(os.path.abspath(command[0]), run_name="__main__")
+    elif os.path.isdir(command[0]):
+        runpy.run_path(command[0], run_name="__main__")
+    else:  # runpy cannot leave argv as it was typed and also give the file its whole path
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        file = main.__file__ = os.path.abspath(command[0])
+        exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))

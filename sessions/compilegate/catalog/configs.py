@@ -56,7 +56,7 @@ class ConfigRow:
 
     suite: str = described(MISSING, "The suite to run. It is required unless the name gives it.")
     kind: Literal["accuracy", "dashboard"] = described(
-        "accuracy", "A dashboard also times its models, in the variants that its tag selects."
+        "accuracy", "A dashboard also times its models, under the settings that its tag selects."
     )
     shards: Positive = described(1, "The number of sessions that share its models.")
     modes: tuple[Mode, ...] = described(

@@ -57,7 +57,7 @@ class ModelRow:
     )
     fixed_batch: bool = described(False, "It has no batch dimension to mark or to grow.")
     needs_grad: bool = described(False, "It needs gradients even in inference.")
-    training_variant: bool = described(False, "Use TorchBench's training variant in both modes.")
+    training_variant: bool = described(False, "Use TorchBench's model for training in both modes.")
     dynamo_config: Table = described({}, "Options of `torch._dynamo.config` for this model.")
     dtype: Literal["", "float32", "float16", "bfloat16", "amp", "float64"] = described(
         "", "The dtype that it runs in, whatever the config says."

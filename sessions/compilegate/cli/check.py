@@ -73,7 +73,7 @@ def run(actual: list[Path], expected: Path | None, models: list[str] | None, use
     if project:
         layers, names = list(layers_of(project, runs[0], user.baselines)), Names.of(project)
     elif not expected:
-        notice("there is no --expected, and no JSON record beside the CSV, so no row is expected")
+        notice("there is no --expected, and no JSON file beside the CSV, so no row is expected")
     require_folders(layers, project)
     report = _check(files, expected, models, layers, names, user)
     say("\n".join(f"{one_line(finding.name):<34} {finding.word}" for finding in report.findings))
@@ -114,7 +114,7 @@ def _check(
     names: Names,
     user: Options,
 ) -> Report:
-    """``files`` has each CSV's JSON record, if it has one."""
+    """``files`` has each CSV's JSON file, if it has one."""
     runs = {path: results for path, results in files.items() if results}
     ours = list(runs.values())
     if len({(results.suite, results.scope, results.pin_set) for results in ours}) > 1:

@@ -261,7 +261,7 @@ def _failures(check: Check, row: Check | None, expected: Expected) -> Iterator[R
             remarks[remark] = kind
     for kind, count in counts.items():
         if count > _MOST_CAUSES:
-            remarks[f"and {count - _MOST_CAUSES} more, which the JSON record lists"] = kind
+            remarks[f"and {count - _MOST_CAUSES} more, which the JSON file lists"] = kind
     yield from (Reason(Rule.STATUS, kind, text, STATUS) for text, kind in remarks.items() if text)
 
 

@@ -55,7 +55,7 @@ _REASONS = {
     "--nothing --overhead --coverage": "pass --backend eager; the results count the captured ops",
     "--print-graph-breaks --log-graph-breaks": "pass --explain",
     "--stats --generate-aot-autograd-stats --dump-raw-metrics --print-dataframe-summary "
-    "--_print-latency-ms": "the JSON record beside the CSV has the counters and every sample",
+    "--_print-latency-ms": "the JSON file beside the CSV has the counters and every sample",
     "--recompile-profiler --recompile_profiler": "each recompile is shown with its failed guard",
     "--print-fx --print-aten-ops --log-operator-inputs --log-conv-args --verbose -v": (
         "set TORCH_LOGS, whose output goes to each model's log"

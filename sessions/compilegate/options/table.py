@@ -275,7 +275,7 @@ class Options:
         "fail a model that no baseline row or graph-break budget holds", _REPLAYED,
         key="require_baseline")
     strict: bool | None = option(None, "--strict",
-        "never adapt, and fail on whatever is stale, unheld or partial (default when CI is set)",
+        "never adapt, and fail on whatever is stale or inconclusive (default when CI is set)",
         _LOCAL)
 
     timeout: Positive = option(2000, "--timeout", "seconds for each model (2000)",

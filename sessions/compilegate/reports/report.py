@@ -17,6 +17,7 @@ from ..gate.worse import signature
 from ..store.results import Results
 from . import watched
 
+UNCHECKED = (Kind.NOT_RUN, Kind.NOT_APPLICABLE)
 _RED = (Kind.FAILED, Kind.INFRASTRUCTURE)
 _RED_IF_STRICT = (Kind.STALE, Kind.UNHELD)
 
@@ -135,12 +136,15 @@ class Report:
     @property
     def word(self) -> str:
         kinds, runs = self._reasons, self.model_runs.items()
-        idle = {run for (_, run, _), _ in runs} - {
-            run for (_, run, _), kind in runs if kind is not Kind.NOT_RUN
-        }
+        # The runs of a recording are its devices and modes, of which one may have little to check.
+        idle = {run for (_, run, _), _ in runs} - {id(run) for run in self.runs if run.watched}
+        idle -= {run for (_, run, _), kind in runs if kind is not Kind.NOT_RUN}
+        empty = bool(runs) and all(kind in UNCHECKED for _, kind in runs)
         untidy = self.unmatched or kinds.intersection(_RED_IF_STRICT)
         words = {
-            "red": kinds.intersection(_RED) or self.missing or idle or (self.strict and untidy),
+            "red": any(
+                [kinds.intersection(_RED), self.missing, idle, empty, self.strict and untidy]
+            ),
             "inconclusive": Kind.INCONCLUSIVE in kinds,
             "partial": self.gaps or self.left_out or Kind.NOT_RUN in kinds,
             "no new failures": Kind.ON_BASE in kinds,

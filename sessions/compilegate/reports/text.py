@@ -12,10 +12,9 @@ from xml.etree import ElementTree
 from ..gate.judge import Kind
 from ..support.console import harmless, one_line, table
 from ..support.files import as_json, shown
-from .report import Cell, Report
+from .report import UNCHECKED, Cell, Report
 
 _MOST_IN_FULL, _MOST_NAMED = 3, 20  # of the cells that have one cause
-_UNCHECKED = (Kind.NOT_RUN, Kind.NOT_APPLICABLE)
 _MOST_GRID_CELLS = 1500
 _MOST_ANNOTATIONS = 10  # GitHub shows no more errors for a step
 
@@ -27,7 +26,7 @@ def as_terminal(report: Report) -> str:
         lines.append(f"\n{kind.heading}:")
         for cells in groups:
             names = [f"{cell.model} in {cell.column}" if several else cell.model for cell in cells]
-            most = 1 if kind in _UNCHECKED or cells[0].is_a_sample else _MOST_IN_FULL
+            most = 1 if kind in UNCHECKED or cells[0].is_a_sample else _MOST_IN_FULL
             for cell, name in zip(cells[:most], names, strict=False):
                 to_act_on = report.blocks(cell) or kind is Kind.INCONCLUSIVE
                 lines += in_full(cell, name, with_commands=to_act_on)
@@ -67,7 +66,7 @@ def markdown_table(rows: Sequence[Sequence[object]]) -> str:
 def as_markdown(report: Report, *, commands: bool = True) -> str:
     parts = [f"## compilegate: {report.headline}", *map(code, report.notes)]
     for kind, groups in report.groups():
-        replayed = commands and kind not in (*_UNCHECKED, Kind.PASSED)
+        replayed = commands and kind not in (*UNCHECKED, Kind.PASSED)
         parts += [f"### {kind.heading}", *(_group_in_markdown(cells, replayed) for cells in groups)]
     for heading, items in report.plain_lists().items():
         parts += [f"### {heading}", "\n".join(f"- {code(item)}" for item in items)]

@@ -40,7 +40,7 @@ def folder_for(project: Project, config: Config, shard: int, user: Options) -> P
         output = Path(user.output_directory, user.output)
         if user.output and (output.suffix.lower() == ".json" or output.is_dir()):
             raise UsageError(
-                f"--output {user.output} must name a CSV file. Its JSON record goes beside it."
+                f"--output {user.output} must name a CSV file. Its JSON file goes beside it."
             )
         if user.output or user.output_directory:
             return output.parent if user.output else output

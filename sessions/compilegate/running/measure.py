@@ -42,8 +42,7 @@ def measure(run: Execution) -> Recorder:
         entries, training = planned.selection.entries, run.settings.training
         subjects = Subjects(entries, planned.recording.folder, training=training)
         recorder = run.recorder()
-        ran = _execute(run, subjects.models, "", recorder) if subjects.models else ()
-        list(recorder.add_each(subjects.merged(ran)))
+        list(recorder.add_each(subjects.merged(lambda calls: _execute(run, calls, "", recorder))))
     else:
         recorder = _measure_models(run)
     if options.explain:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,10 @@ _UNSTEADY_COUNTS = ("calls_captured", "fallbacks_to_eager")
 
 class Subjects:
     def __init__(self, entries: Sequence[Entry], folder: Path, *, training: bool) -> None:
-        self.models: list[Model] = []
+        self._training = training
+        self._waiting: list[Model] = []
+        self._models: dict[str, Model] = {}
+        self._probes = {entry.model.name: entry.model.probes for entry in entries}
         self._calls: dict[str, Call] = {}
         self._done: dict[str, dict[str, Record]] = {entry.model.name: {} for entry in entries}
         for entry in entries:
@@ -34,29 +37,45 @@ class Subjects:
                 self._calls[name] = call
                 if call.problem or not file.exists():
                     cause = Cause(call.problem or "its copy is gone")
-                    self._done[call.subject][name] = Record(name, Status.NOT_CHECKED, (cause,))
+                    lost = Record(name, Status.NOT_CHECKED, (cause,))
+                    self._done[call.subject][name] = _of_call(lost, call)
                     continue
                 model = replace(entry.model, name=name, target=str(file), probes=probes)
                 model = replace(model, config={"module": call.module}, packages=(*call.packages,))
                 gigabytes = 1 + _COPIES * file.stat().st_size / 1e9
-                self.models.append(replace(model, gigabytes=gigabytes, seconds=1 + len(probes)))
+                self._plan(replace(model, gigabytes=gigabytes))
                 probes = ()
         self._expected = Counter(call.subject for call in self._calls.values())
 
-    def merged(self, records: Iterable[Record]) -> Iterator[Record]:
+    def merged(self, execute: Callable[[Sequence[Model]], Iterable[Record]]) -> Iterator[Record]:
         """Each subject's record, as soon as all its calls have theirs."""
         yield from filter(None, map(self._whole, self._done))
-        for record in records:
-            subject = self._calls[record.name].subject
-            self._done[subject][record.name] = record
-            yield from filter(None, [self._whole(subject)])
+        while self._waiting:
+            models, self._waiting = self._waiting, []
+            for record in execute(models):
+                call = self._calls[record.name]
+                self._done[call.subject][record.name] = _of_call(record, call)
+                yield from filter(None, [self._whole(call.subject)])
+
+    def _plan(self, model: Model) -> None:
+        self._models[model.name] = replace(model, seconds=1 + len(model.probes))
+        self._waiting.append(self._models[model.name])
 
     def _whole(self, subject: str) -> Record | None:
         done = self._done[subject]
         if len(done) < self._expected[subject]:
             return None
-        names = [name for name in self._calls if name in done]
-        return _merge(subject, [_of_call(done[name], self._calls[name]) for name in names])
+        records = [done[name] for name in self._calls if name in done]
+        checked = [record for record in records if record.status is not Status.NOT_CHECKED]
+        probed = any(self._models[record.name].probes or record.causes for record in checked)
+        if self._probes[subject] and checked and not probed:  # its first call was of no use
+            del done[checked[0].name]
+            self._plan(replace(self._models[checked[0].name], probes=self._probes[subject]))
+            return None
+        whole = _merge(subject, records)
+        if self._training and checked and not whole.measurements["gradients"]:
+            return replace(whole, caveats=(*whole.caveats, "eager gives it no gradient to compare"))
+        return whole
 
 
 def _of_call(record: Record, call: Call) -> Record:

@@ -1,4 +1,4 @@
-"""A run's two files: upstream's CSV, and beside it our JSON record of everything else."""
+"""A run's two files: upstream's CSV, and beside it our JSON file of everything else."""
 
 from __future__ import annotations
 
