@@ -1,4 +1,4 @@
-"""Average pooling with ceil_mode and padding gets a wrong gradient."""
+"""Average pooling with ceil_mode and padding gets a wrong gradient. PyTorch's issue 198119."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""The mean that var_mean gives of an empty tensor is 0, where eager's is NaN."""
+"""The mean that var_mean gives of an empty tensor is 0, and not NaN. PyTorch's issue 197108."""
 
 import torch
 

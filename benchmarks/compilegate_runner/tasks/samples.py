@@ -60,6 +60,10 @@ def run(
         suspects = _suspects(found, group)
         tally: dict[str, object] = {**numbers, FOLLOWED_BY: _names(suspects), "tried": len(group)}
         tally["dropped"] = len(given) - len(usable) if name == next(iter(groups)) else 0
+        if model.source == "fused":  # the other counts change with the seed, and `ops` holds them
+            found = replace(
+                found, counters={"unique_graphs": found.counters.get("unique_graphs", 0)}
+            )
         if name.endswith(TOGETHER) and model.source != "sample":
             record = _with_counts(record, found)
         causes = tuple(
