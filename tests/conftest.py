@@ -21,6 +21,7 @@ def _a_laptop():
         for name in list(os.environ):
             if name.startswith(("GITHUB_", "GH_", "GIT_CONFIG")) or name in ("CI", "DASHBOARD_TAG"):
                 patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # hundreds of processes start
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         # Whatever names GitHub finds nothing there, at once, even on a machine that reaches it.
         patch.setenv("GIT_CONFIG_COUNT", "1")

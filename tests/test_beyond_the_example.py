@@ -97,7 +97,7 @@ def test_triage_takes_a_results_folder_to_a_line_and_a_script(repo):
     assert "triage: compilegate triage vendor-1 --inference --only buried" in red.out, red.text
     done = repo.cli("triage", ".compilegate/results")
     assert done.code == 1 and "`cumsum` in the module `7` at `models.py:" in done.out, done.text
-    assert "The first stage to fail is the `" in done.out
+    assert "The first stage to fail is your own backend, `faulty.py:wrong_cumsum`" in done.out
     folder, findings, ran = reproducer(repo)
     assert findings["reproduced"] and len(findings["ops"]) == 1 and "AssertionError" in ran.stderr
     assert len((folder / "reproduce.py").read_text().splitlines()) <= 50

@@ -130,6 +130,8 @@ def test_triage_stops_at_the_first_stage_that_fails(repo):
         twice.register_fake(torch.empty_like)
 
         def model():
+            print("private words")
+
             def forward(x):
                 y = x.sin()
                 twice(y)
@@ -140,6 +142,7 @@ def test_triage_stops_at_the_first_stage_that_fails(repo):
     )
     done = repo.cli("triage", "custom", "--only=picky.py:model", "--device=cpu", "--probes=none")
     assert done.code == 1 and "The first stage to fail is AOTAutograd" in done.out, done.text
+    assert "Describe the bug" in done.out and "private words" not in done.out
     (script,) = repo.root.glob(".compilegate/triage-*/reproduce.py")
     python = repo.cli("env", "custom").out.splitlines()[-1]
     reproduced = subprocess.run([python, script], cwd=script.parent, capture_output=True, text=True)

@@ -79,13 +79,13 @@ def test_no_file_of_a_run_a_baseline_or_a_triage_has_a_secret(repo):
     ]
     both = ["--only=leaky.py:raises", "--only=leaky.py:named"]
     ran = repo.cli("bench", *flags, *both, "--accept-failures")
-    triaged = repo.cli("triage", ".compilegate/results", "--time-limit=20")
+    triaged = repo.cli("triage", ".compilegate/results", "--time-limit=5")
     assert (ran.code, triaged.code) == (0, 1), ran.text + triaged.text
     files = [path for path in repo.root.rglob("*") if path.is_file() and path.suffix != ".pt"]
     assert any("trace" in path.parts for path in files)
     assert [path for path in files if TOKEN[:16].encode() in path.read_bytes()] == []
     assert TOKEN[:16] not in ran.text + triaged.text
-    assert "Describe the bug" in triaged.out and "private words" not in triaged.out
+    assert "your own backend" in triaged.out and "private words" not in triaged.out
 
 
 @pytest.mark.parametrize("attach", [False, True])

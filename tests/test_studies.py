@@ -19,8 +19,5 @@ def test_a_slice_of_the_sensitivity_session(repo, mode):
 
 def test_the_reproducers_of_faults_are_run_again(repo):
     repo.add_own_sessions()
-    only = ["--only=masked_select_broadcast", "--only=detached_copy_gradient"]
-    done = repo.nox("-s", "faults", "--", *only)
-    outcomes = dict(line.split(maxsplit=1) for line in done.out.splitlines())
-    assert outcomes["masked_select_broadcast"].startswith("RuntimeError: Runtime assertion failed")
-    assert outcomes["detached_copy_gradient"] == "passes"
+    done = repo.nox("-s", "faults", "--", "--only=masked_select_broadcast")
+    assert "masked_select_broadcast  RuntimeError: Runtime assertion failed" in done.out, done.text

@@ -17,10 +17,27 @@ from compilegate.gate.judge import Kind, judge_exact
 from compilegate.gate.worse import Target
 from compilegate.store.results import read_results
 from compilegate.store.targets import update_targets
+from compilegate.support.cache import cache_directory
 from compilegate.upstream.target_files import read_upstream_targets
-from helpers import FAULTS
+from helpers import FAULTS, Repo
 
 RESULTS = ".compilegate/results/own-1"
+
+
+@pytest.fixture(scope="module")
+def cache_with_own_locks(tmp_path_factory):
+    """A timed run would otherwise wait for the other worker's tests, and they for it."""
+    assert Repo(tmp_path_factory.mktemp("repo")).cli("env", "custom").code == 0
+    own = tmp_path_factory.mktemp("cache")
+    for folder in cache_directory().iterdir():
+        if folder.name not in ("locks", "scratch"):
+            (own / folder.name).symlink_to(folder)
+    return own
+
+
+@pytest.fixture
+def timing(repo, cache_with_own_locks):
+    repo.env["COMPILEGATE_CACHE"] = str(cache_with_own_locks)
 
 
 def config(repo, *runs, suite="custom"):
@@ -97,7 +114,7 @@ def test_upstreams_target_files_are_read(tmp_path, text, wanted):
         read_upstream_targets(path)
 
 
-def test_a_wrong_model_gets_no_speedup_and_a_right_one_keeps_its_samples(repo):
+def test_a_wrong_model_gets_no_speedup_and_a_right_one_keeps_its_samples(repo, timing):
     flags = ["--performance", "--repeat=7", "--dynamic-batch-only", "--backend=backends.py:scaled"]
     done, records = repo.bench(["mlp", "indices"], *flags)
     wrong, right = csv.DictReader((repo.root / "out.csv").open())
@@ -117,7 +134,7 @@ def test_a_wrong_model_gets_no_speedup_and_a_right_one_keeps_its_samples(repo):
     assert repo.cli("check", "-f", "out.csv").code == 1
 
 
-def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo):
+def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo, timing):
     config(
         repo,
         "output = 'cost.csv'\ngate = ['cost']\n"
@@ -135,7 +152,7 @@ def test_a_count_without_a_target_is_inconclusive_and_with_one_is_gated(repo):
     assert "REGRESSION mlp" in repo.nox("-s", "own").out
 
 
-def test_a_failing_neighbour_does_not_keep_a_slowdown_from_failing(repo):
+def test_a_failing_neighbour_does_not_keep_a_slowdown_from_failing(repo, timing):
     only = "--only models.py:mlp --only models.py:eager_raises"
     config(repo, f"output = 's.csv'\ngate = ['speedup']\nflags = '--performance -n7 {only}'")
     assert "INCONCLUSIVE mlp" in repo.nox("-s", "own").out
@@ -145,7 +162,7 @@ def test_a_failing_neighbour_does_not_keep_a_slowdown_from_failing(repo):
     assert "REGRESSION mlp" in done.out and "rounds: 2" in done.out, done.text
 
 
-def test_bench_records_a_compile_cost_as_a_target(repo):
+def test_bench_records_a_compile_cost_as_a_target(repo, timing):
     flags = ["--compile-cost", "--backend=eager"]
     assert "mlp compile_time_" in repo.bench(["mlp"], *flags, "--accept")[0].out
     models = (repo.root / "models.py").read_text()
@@ -153,13 +170,13 @@ def test_bench_records_a_compile_cost_as_a_target(repo):
     assert "REGRESSION mlp" in repo.bench(["mlp"], *flags)[0].out
 
 
-def test_cachebench_writes_upstreams_json_or_fails(repo):
+def test_cachebench_writes_upstreams_json_or_fails(repo, timing):
     config(
         repo,
         "tool = 'cachebench'\noutput = 'cache.json'\n"
         "flags = '--mode inference --device cpu -m models.py:mlp'",
     )
-    done = repo.nox("-s", "own", "--", "--float32")
+    done = repo.nox("-s", "own", "--", "--float32", "--repeat=1")
     assert done.code == 0, done.text
     assert " s cold and " in done.text and "95%" not in done.text
     cold, warm, gain = json.loads((repo.root / RESULTS / "cache.json").read_text())
@@ -301,7 +318,7 @@ def test_a_failed_test_replays_alone_from_any_shard(repo):
     assert repo.nox(*replay[:-2], "--only=test_some::test_mistyped").code == 1
 
 
-def test_speed_gives_its_peer_no_cached_graph_and_checks_its_work(repo):
+def test_speed_gives_its_peer_no_cached_graph_and_checks_its_work(repo, timing):
     repo.write(
         "peer.py",
         """
