@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 from selenium import webdriver
 
+from compilegate.support.cache import cache_directory
 from github_server import serve
 from helpers import Repo
 
@@ -33,6 +34,22 @@ def _a_laptop():
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")
+
+
+@pytest.fixture(scope="session")
+def cache_with_own_locks(tmp_path_factory):
+    """A timed run would otherwise wait for the other worker's tests, and they for it."""
+    assert Repo(tmp_path_factory.mktemp("repo")).cli("env", "custom").code == 0
+    own = tmp_path_factory.mktemp("cache")
+    for folder in cache_directory().iterdir():
+        if folder.name not in ("locks", "scratch"):
+            (own / folder.name).symlink_to(folder)
+    return own
+
+
+@pytest.fixture
+def timing(repo, cache_with_own_locks):
+    repo.env["COMPILEGATE_CACHE"] = str(cache_with_own_locks)
 
 
 @pytest.fixture

@@ -156,7 +156,9 @@ def test_any_model_of_the_checkout_can_be_named_and_one_that_cannot_install_fail
         (["--batch-size=1", "--batch-invariant"], 2),
     ],
 )
-def test_a_models_own_batch_of_one_grows_where_the_batch_must_vary(repo, tmp_path, flags, size):
+def test_a_models_own_batch_of_one_grows_where_the_batch_must_vary(
+    repo, timing, tmp_path, flags, size
+):
     pinned = commit(tmp_path / "torchbench", torchbench_model("single", batch_size=1))
     repo.write("pyproject.toml", "[tool.compilegate]\nsuites.mine.pins = ['torchbench']")
     repo.write("pins/torchbench.txt", f"git+{(tmp_path / 'torchbench').as_uri()}@{pinned}")

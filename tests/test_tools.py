@@ -17,27 +17,10 @@ from compilegate.gate.judge import Kind, judge_exact
 from compilegate.gate.worse import Target
 from compilegate.store.results import read_results
 from compilegate.store.targets import update_targets
-from compilegate.support.cache import cache_directory
 from compilegate.upstream.target_files import read_upstream_targets
-from helpers import FAULTS, Repo
+from helpers import FAULTS
 
 RESULTS = ".compilegate/results/own-1"
-
-
-@pytest.fixture(scope="module")
-def cache_with_own_locks(tmp_path_factory):
-    """A timed run would otherwise wait for the other worker's tests, and they for it."""
-    assert Repo(tmp_path_factory.mktemp("repo")).cli("env", "custom").code == 0
-    own = tmp_path_factory.mktemp("cache")
-    for folder in cache_directory().iterdir():
-        if folder.name not in ("locks", "scratch"):
-            (own / folder.name).symlink_to(folder)
-    return own
-
-
-@pytest.fixture
-def timing(repo, cache_with_own_locks):
-    repo.env["COMPILEGATE_CACHE"] = str(cache_with_own_locks)
 
 
 def config(repo, *runs, suite="custom"):
@@ -176,7 +159,7 @@ def test_cachebench_writes_upstreams_json_or_fails(repo, timing):
         "tool = 'cachebench'\noutput = 'cache.json'\n"
         "flags = '--mode inference --device cpu -m models.py:mlp'",
     )
-    done = repo.nox("-s", "own", "--", "--float32", "--repeat=1")
+    done = repo.nox("-s", "own", "--", "--float32")
     assert done.code == 0, done.text
     assert " s cold and " in done.text and "95%" not in done.text
     cold, warm, gain = json.loads((repo.root / RESULTS / "cache.json").read_text())

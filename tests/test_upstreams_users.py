@@ -92,7 +92,7 @@ def test_ci_runs_an_unlisted_name_with_channels_last_and_compiled_autograd(repo)
     assert run.replay("net").startswith("env TEST_CONFIG=cpu_aot_eager_custom nox -s ci -- ")
 
 
-def test_a_timed_run_exports_a_trace_of_both_sides(repo):
+def test_a_timed_run_exports_a_trace_of_both_sides(repo, timing):
     done, _ = repo.bench(["mlp"], "--performance", "--backend=eager", "--export-profiler-trace")
     trace = json.loads((repo.root / "profiler_traces" / "out_mlp.json").read_text())
     assert done.code == 0 and {"eager", "compiled"} <= {e.get("name") for e in trace["traceEvents"]}
