@@ -104,6 +104,12 @@ def test_every_sample_of_a_module_is_checked(tmp_path):
     assert record["status"] == "fail_accuracy" and record["cause"].startswith("probe sample ")
 
 
+def test_a_sample_that_breaks_the_graph_does_not_hide_the_others(repo):
+    repo.cli("bench", "nn", "--backend=eager", "--only=LinearCrossEntropyLoss", "--output=out.csv")
+    probes = repo.records("out.json")["LinearCrossEntropyLoss"]["probes"]
+    assert {"pass", "not_applicable"} == {p["status"] for p in probes if p["name"] != "samples"}
+
+
 def test_a_missing_package_is_one_error(repo):
     python = repo.cli("env", "custom").out.splitlines()[-1]
     assert subprocess.run([python, "-c", "import expecttest"], capture_output=True).returncode

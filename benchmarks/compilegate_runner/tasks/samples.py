@@ -78,7 +78,8 @@ def run(
         for one, name in zip(group, _names(group), strict=True):
             record = add(record, name, [one]) if name in owed else record
     last = [probe for probe in record.probes if not probe.measurements.get(FOLLOWED_BY)]
-    if not last or any(probe.status is not Status.NOT_APPLICABLE for probe in last):
+    passed = model.source == "sample" or Status.PASS in (probe.status for probe in record.probes)
+    if passed or not last or any(probe.status is not Status.NOT_APPLICABLE for probe in last):
         return record
     record = replace(record.without_probes(), probes=())
     if checker.graph_breaks:
@@ -170,12 +171,12 @@ def _owner(path: str, group: Sequence[Sample]) -> str:
 
 
 def _suspects(found: Record, group: Sequence[Sample]) -> list[Sample]:
+    if len(group) > 1 and found.breaks:  # one sample's break may have left the others to eager
+        return list(group)
     if len(group) == 1 or found.status is Status.PASS:
         return []
     # A loss sums up them all. What belongs to none, such as an exception, may be anyone's.
     owners = {_owner(cause.path, group) for cause in found.causes if cause.role != "loss"}
-    if found.status is Status.NOT_APPLICABLE and found.counters.get("unique_graphs") == 0:
-        return []
     return [one for one in group if not owners or owners & {"", *_names([one])}]
 
 
