@@ -211,6 +211,7 @@ def test_a_config_row_checks_the_suite_in_the_pinned_env_with_budgets(tmp_path):
     repo.env = {}
     done = repo.nox("-s", "suite-1")
     assert done.code == 0 and "PARTIAL: 2 of 3 compared" in done.out, done.text
+    assert "would fail in CI" not in done.out
     counter = repo.records(".compilegate/results/suite-1/training_recorded.json")
     assert counter["lib.layers.Counter"]["measurements"]["gradients"]
     assert counter["lib.layers.Counter"]["counters"]["graph_breaks"] > 0

@@ -157,7 +157,7 @@ class Report:
         if word == "red" or not self.strict:
             return int(word == "red")
         # A strict run leaves models out only where it was told to.
-        absent = (cell for cell in self.cells if cell.kind is Kind.NOT_RUN)
+        absent = (cell for cell in self.cells if cell.finding.status == Status.NOT_RUN)
         unplanned = any(not (cell.run and cell.run.strict) for cell in absent)
         return int(word == "inconclusive" or bool(self.gaps) or unplanned)
 
