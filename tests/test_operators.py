@@ -8,6 +8,8 @@ import pytest
 
 from compilegate.reports.report import Report
 from compilegate.store.results import read_results
+from compilegate_runner.processes.notes import FOLLOWED_BY, explained
+from compilegate_runner.records import Cause, Record, Status
 from helpers import FIXTURES, Repo
 
 BACKEND = "--backend=vendor.py:backend"
@@ -126,3 +128,12 @@ def test_a_pass_is_given_as_a_file_and_blamed_at_the_line_that_built_a_stock_lay
     done = repo.cli("triage", "custom", *flags)
     assert "at `net.py:3`" in done.out and "fails in a fresh process" in done.out, done.text
     assert "your own pass" in done.out and "Describe the bug" not in done.out
+
+
+@pytest.mark.parametrize(("error", "status"), [(6.0, Status.PASS), (600.0, Status.FAIL_ACCURACY)])
+def test_a_sample_that_passes_alone_stays_red_in_company_unless_it_barely_missed(error, status):
+    cause = Cause("off", "value", error=error, bound=1.0, role="gradient", variant="sample 1")
+    followed = {FOLLOWED_BY: ["sample 1"]}
+    together = Record("samples", Status.FAIL_ACCURACY, (cause,), measurements=followed)
+    record = Record("op", Status.PASS).with_probe(together)
+    assert explained(record.with_probe(Record("sample 1", Status.PASS))).status is status

@@ -607,3 +607,9 @@ def test_gradients_are_compared_where_autograd_would_not_survive_a_fork(tmp_path
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, script], env=env, capture_output=True, text=True)
     assert "fail_accuracy: step 1: gradient of input 0" in done.stderr
+
+
+def test_a_probes_own_recompiles_are_no_error_where_the_user_forbids_them():
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert_compiles(torch.nn.Tanh(), (rows(),), backend="eager", probes=["sizes"])
+        assert torch._dynamo.config.error_on_recompile
