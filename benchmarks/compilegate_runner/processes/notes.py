@@ -44,6 +44,10 @@ def with_finding(probe: Record, found: Record, variant: str = "") -> Record:
     return replace(probe, status=status, causes=(*probe.causes, *causes), failed_guards=guards)
 
 
+def follow_ups(*checks: Record) -> set[str]:
+    return {name for check in checks for name in check.measurements.get(FOLLOWED_BY, ())}
+
+
 def explained(record: Record) -> Record:
     """Without the failures of a probe that the checks after it have pinned on one of its parts."""
     done = {probe.name: probe for probe in record.probes}

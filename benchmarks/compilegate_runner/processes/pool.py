@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
 import select
 import shutil
 import signal
@@ -17,7 +16,7 @@ from pathlib import Path
 from ..protocol import Job
 from ..records import Cause, Record, Status, how_it_ended
 from . import logs
-from .notes import FOLLOWED_BY, Note, explained, with_finding
+from .notes import Note, explained, follow_ups, with_finding
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 JOINT = "kernels_built_together"
@@ -92,8 +91,7 @@ class Pool:
         waiting = sorted(range(len(models)), key=lambda at: -self._job.usual_seconds(models[at]))
         victims: list[int] = []
         deadline = time.monotonic() + (self._job.time_limit or float("inf"))
-        if self._job.time_limit:  # so that each seed comes to other models
-            random.Random(self._job.settings.seed).shuffle(waiting)
+        waiting = sorted(waiting) if self._job.time_limit else waiting
         while waiting or self._running:
             while waiting and time.monotonic() > deadline:
                 yield Record(models[waiting.pop()].name, Status.NOT_RUN, (_OUT_OF_TIME,))
@@ -206,7 +204,7 @@ class Pool:
             starved = (code == -signal.SIGKILL and not late) or record.status in _OUT_OF_MEMORY
             if not (starved and worker.shared) and self._goes_on(worker, record):
                 continue
-            if any(probe.measurements.get(FOLLOWED_BY) for probe in record.probes):
+            if follow_ups(*record.probes):
                 record = explained(record)
             cache = Path(worker.assignment.log).with_name("cache")
             if record.status is not Status.PASS:
@@ -239,8 +237,7 @@ class Pool:
         if index is None:
             return False
         model, done = self._job.models[index], {probe.name for probe in record.probes}
-        owed = {name for probe in record.probes for name in probe.measurements.get(FOLLOWED_BY, ())}
-        owed.update(record.measurements.get(FOLLOWED_BY, ()))
+        owed = follow_ups(record, *record.probes)
         has_enough = record.causes and model.stops_early
         if model.has_probes_after(record.without_probes().status) and not has_enough:
             owed.update(model.probes)

@@ -14,7 +14,7 @@ from ..models import loading, samples
 from ..models.samples import Sample
 from ..probes.lab import Lab, Probe, Variant
 from ..probes.running import run_probes
-from ..processes.notes import FOLLOWED_BY, Note
+from ..processes.notes import FOLLOWED_BY, Note, follow_ups
 from ..protocol import SAMPLE, TOGETHER, Model, Settings
 from ..records import Record, Site, Status
 
@@ -74,7 +74,7 @@ def run(
 
     for together, group in groups.items():
         record = add(record, together, group)
-        owed = {name for probe in record.probes for name in probe.measurements.get(FOLLOWED_BY, ())}
+        owed = follow_ups(*record.probes)
         for one, name in zip(group, _names(group), strict=True):
             record = add(record, name, [one]) if name in owed else record
     last = [probe for probe in record.probes if not probe.measurements.get(FOLLOWED_BY)]
