@@ -81,6 +81,14 @@ class TestAVendorsBackend:
         assert 'class="reproducer">import torch' in page
 
 
+def test_arguments_that_torchs_samples_never_set_and_views_of_inputs_are_checked(tmp_path):
+    repo = vendors_repo(tmp_path)
+    repo.cli("bench", "ops", BACKEND, "--training", "-k", "^(prod|topk|select)$", "--output=o.csv")
+    causes = {name: record["cause"] for name, record in repo.records("o.json").items()}
+    assert "float64" in causes["prod"] and "output" in causes["topk"], causes
+    assert "gradient of input 0" in causes["select"]
+
+
 def test_programs_keep_their_names_and_a_fault_of_their_company_is_told_once(tmp_path):
     repo = vendors_repo(tmp_path)
     done = repo.cli("bench", "fused", BACKEND, "-k", "^(cos|exp)$", "--output=out.csv")

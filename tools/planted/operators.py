@@ -24,6 +24,7 @@ _IDLE = (
     *("layout", "device", "pin_memory", "memory_format", "non_blocking"),
     *("implicit", "sorted", "sparse", "sparse_grad"),
 )
+_ONLY_FOR_ITS_BACKWARD = ("embedding",)  # whose result none of its optional arguments changes
 
 
 @dataclass(frozen=True)
@@ -86,19 +87,22 @@ def by_the_rule() -> list[WrongOp]:
 
 def _faults_of(name: str) -> Iterator[WrongOp]:
     packet = getattr(torch.ops.aten, name)
-    overloads = (getattr(packet, overload) for overload in sorted(packet.overloads()))
-    for op in (op for op in overloads if torch.Tag.core in op.tags and _reaches_a_backend(op)):
+    overloads = [getattr(packet, overload) for overload in sorted(packet.overloads())]
+    reaching = [op for op in overloads if torch.Tag.core in op.tags and _reaches_a_backend(op)]
+    for op in reaching if name not in _ONLY_FOR_ITS_BACKWARD else ():
         if optional := [argument for argument in _defaults(op) if argument not in _IDLE]:
             yield WrongOp(str(packet), optional[-1])
             break
     backward = getattr(getattr(torch.ops.aten, f"{name}_backward", None), "default", None)
-    if backward and _reaches_a_backend(backward):
+    if reaching and backward and _reaches_a_backend(backward):
         yield WrongOp(str(backward.overloadpacket))
 
 
 def _reaches_a_backend(op: Any) -> bool:
-    composite = torch._C.DispatchKey.CompositeImplicitAutograd
-    return not op.has_kernel_for_dispatch_key(composite)
+    """Tracing replaces any other by its parts, before there is a backward pass."""
+    keys = torch._C.DispatchKey
+    is_composite = op.has_kernel_for_dispatch_key(keys.CompositeImplicitAutograd)
+    return not (is_composite or keys.Autograd in op.py_kernels)
 
 
 def run(trial: Trial, compiler: Compiler) -> Record:

@@ -136,9 +136,9 @@ class Study:
         task = Options(task=f"{_PLANTED}/operators.py:run", backend="aot_eager")
         (first,) = self.records("ops", "listing", task | Options(only=("abs",)))
         waiting = list(first.measurements["planted"])
-        plain = Options(backend="eager", mode="inference", output_directory=str(self.folder))
-        covered = bench(self.project, "ops", self.user | plain).models
         for mode in MODES:
+            plain = Options(backend="eager", mode=mode, output_directory=str(self.folder))
+            covered = bench(self.project, "ops", self.user | plain).models
             faults = [fault for fault in waiting if mode == "training" or " " in fault]
             rows = sorted({row for fault in faults for row in _reaching(fault, covered)})
             options = task | Options(mode=mode, only=tuple(rows))

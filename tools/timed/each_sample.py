@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import torch
 
-from compilegate_runner.models.samples import of_op
+from compilegate_runner.models.samples import of_op_alone
 from compilegate_runner.protocol import Model, Settings
 from compilegate_runner.records import ModelFailure
 
 torch.set_grad_enabled(False)
 for name in sys.argv[1:]:
     with suppress(ModelFailure):  # an op that has no sample here
-        for sample in of_op(Model(name, "op", name), Settings()):
+        for sample in of_op_alone(Model(name, "op", name), Settings()):
             torch._dynamo.reset()
             args, kwargs = sample.inputs.args, sample.inputs.kwargs
             with suppress(Exception):  # only the time is of interest

@@ -31,7 +31,7 @@ _LIBRARIES = MappingProxyType(
     }
 )
 _SAMPLES = MappingProxyType(
-    {"sample": samples.of_module, "op": samples.of_op, "fused": company.of_fused}
+    {"sample": samples.of_module, "op": samples.of_op_alone, "fused": company.of_fused}
 )
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
-import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
@@ -18,9 +17,11 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from .. import devices
+from ..nests import tensors_in
 from ..protocol import Model, Settings
 from ..records import ModelFailure, Status
 from ..references import UnknownName
+from .arguments import with_other_values
 from .functions import as_module
 from .subject import Inputs, Subject
 
@@ -136,11 +137,35 @@ def of_op(model: Model, settings: Settings) -> list[Sample]:
         raise ModelFailure(Status.NOT_APPLICABLE, "it has no gradient")
     devices.reseed()
     samples, given = [], list(info.sample_inputs(settings.device, dtype, settings.training))
-    for number, one in enumerate([*given, *_with_other_numbers(info.op, given)]):
+    for number, one in enumerate([*given, *with_other_values(info, given, dtype)]):
         callee = _promise_of(info, one.output_process_fn_grad if settings.training else None)
         call = Inputs(*_with_own_tensors(((one.input, *one.args), dict(one.kwargs))))
         samples.append((Sample(number, callee, call), {**dict(enumerate(one.args)), **one.kwargs}))
     return _capped(samples, model)
+
+
+def of_op_alone(model: Model, settings: Settings) -> list[Sample]:
+    """AOTAutograd makes a returned view of an input itself, so a backend must compute from it."""
+    return [
+        replace(one, callee=_with_copies(one.callee)) if _gives_a_view(one) else one
+        for one in of_op(model, settings)
+    ]
+
+
+def _gives_a_view(sample: Sample) -> bool:
+    args, kwargs = _with_own_tensors((sample.inputs.args, dict(sample.inputs.kwargs)))
+    with suppress(Exception):
+        made = tensors_in(sample.callee(*args, **kwargs)).values()
+        return any(one._base is given for one in made for given in tensors_in(args).values())
+    return False
+
+
+def _with_copies(callee: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        views = callee(*args, **kwargs)
+        return views, [view.clone() for view in ([views] if isinstance(views, Tensor) else views)]
+
+    return call
 
 
 def _with_own_tensors(call: Any) -> Any:
@@ -153,18 +178,6 @@ def _with_own_tensors(call: Any) -> Any:
         return plain.requires_grad_(tensor.requires_grad)
 
     return pytree.tree_map_only(Tensor, own, call)
-
-
-def _with_other_numbers(op: Callable[..., Any], given: Sequence[Any]) -> Iterator[Any]:
-    """One more sample for each real argument that all leave at its default, such as a slope."""
-    roomy = [one for one in given if isinstance(one.input, Tensor) and one.input.numel() > 1]
-    parameters = inspect.signature(op).parameters if inspect.isfunction(op) and roomy else {}
-    for at, (name, parameter) in enumerate(parameters.items()):
-        is_set = any(name in one.kwargs or len(one.args) >= at for one in given)
-        if isinstance(parameter.default, float) and not is_set:
-            other = copy.copy(roomy[0])
-            other.kwargs = {**other.kwargs, name: parameter.default + 0.25}
-            yield other
 
 
 def _promise_of(info: Any, differentiable_part: Callable[[Any], Any] | None) -> Callable[..., Any]:
