@@ -120,6 +120,15 @@ def test_float64_may_round_otherwise_where_a_large_term_absorbs_every_nudge(erro
     assert Judge(trial).rule(exact).status is status
 
 
+@pytest.mark.parametrize(("gain", "status"), [(1.1, Status.PASS), (2, Status.FAIL_ACCURACY)])
+def test_a_step_may_go_either_way_only_after_a_value_that_was_rounded(gain, status):
+    x = 9 * torch.rand(4096, generator=torch.Generator().manual_seed(0))
+    x[7] = 3.0 / gain + (gain != 2) * 2e-7
+    trial = trial_of(lambda x: (x * gain).floor(), x)
+    lower = trial.observe(Calling(lambda _, inputs: (inputs.args[0] * gain - 7e-7).floor()))
+    assert Judge(trial).rule(lower).status is status
+
+
 def test_a_float64_kink_is_not_taken_for_rounding():
     x = torch.linspace(0, 2, 999, dtype=torch.float64).round()
     trial = trial_of(lambda x: (x - 1).relu() + x, x, dtype="float64")

@@ -18,7 +18,7 @@ from .differences import difference_in_kind, pair_up, wrongly_not_finite
 from .observation import Key, Observation
 from .precisions import coarsest, precisions
 from .trial import Trial
-from .variations import SameRandomNumbers, nudged, to_fp64
+from .variations import RoundingOtherwise, SameRandomNumbers, nudged, to_fp64
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _FURTHER = 16
@@ -118,10 +118,21 @@ class References:
                     bound = self.bounds[key]
                     if bound.distance(tensor).peak > _FURTHER / 4 * first[key]:
                         bound.allow(jumps.pop(key))
+        if jumps:
+            self._learn_rounded_decisions(set(jumps))
         if precision is torch.float64:
             self._learn_absorbed_rounding()
         self._slacken_cancelling_gradients()
         self.blinded |= {key for key in sighted if not self.bounds[key].can_fail}
+
+    def _learn_rounded_decisions(self, keys: set[Key]) -> None:
+        """A step function of a value that was itself rounded may rightly go either way."""
+        for seed, sign in _NUDGES:
+            with RoundingOtherwise(seed, sign):
+                seen = self._run(torch.clone)
+            for key in keys & seen.keys():
+                if self._fits(key, seen[key]):
+                    self.bounds[key].allow(self.bounds[key].distance(seen[key]))
 
     def _learn_absorbed_rounding(self) -> None:
         """A large term absorbs a small nudge, and then rounds just as it did before.

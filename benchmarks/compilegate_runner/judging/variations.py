@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import devices
@@ -28,7 +30,7 @@ def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
         device, epsilon = tensor.device, torch.finfo(precision).eps
         if not (is_real(tensor) and is_plain(tensor)) or torch.finfo(tensor.dtype).eps > epsilon:
             return tensor.clone()
-        step = roundings * (epsilon / 2 if is_narrow(precision) else 8 * epsilon)
+        step = roundings * _rounding(precision)
         generator = generators.setdefault(device, torch.Generator(device).manual_seed(SEED + seed))
         factor = torch.randn(tensor.shape, generator=generator, device=device)
         factor = factor.to(torch.promote_types(factor.dtype, tensor.dtype)).mul_(step).add_(1)
@@ -36,6 +38,33 @@ def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
         return torch.where(moved.isfinite(), moved, tensor)
 
     return nudge
+
+
+def _rounding(precision: torch.dtype) -> float:
+    return torch.finfo(precision).eps * (0.5 if is_narrow(precision) else 8)
+
+
+class RoundingOtherwise(TorchDispatchMode):
+    """Moves each result that an op had to round. Exact ones stay, and equal ones stay equal."""
+
+    def __init__(self, seed: int, sign: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._seed, self._sign = seed, sign
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        is_pure = not (func.is_view or func._schema.is_mutable)
+        if is_pure and torch.Tag.nondeterministic_seeded not in func.tags:
+            with suppress(Exception):  # an op that has no wider form, or a tensor of another kind
+                wide_args, wide_kwargs = pytree.tree_map_only(Tensor, to_fp64, (args, kwargs or {}))
+                pytree.tree_map_(self._move, result, func(*wide_args, **wide_kwargs))
+        return result
+
+    def _move(self, result: Any, exact: Any) -> None:
+        if isinstance(result, Tensor) and is_real(result):
+            direction = self._sign * (result.double().abs().frexp()[0] * 1e9 * self._seed).sin()
+            moved = (result * (1 + direction * _rounding(result.dtype))).to(result.dtype)
+            result.copy_(moved.where((exact != result) & moved.isfinite(), result))
 
 
 class SameRandomNumbers(TorchDispatchMode):
