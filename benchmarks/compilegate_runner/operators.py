@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
@@ -34,16 +34,12 @@ class Operators:
         self._depth = 0
         self._is_profiling = False
 
-    def described(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        """``earlier`` is what another process of this model has found."""
-        known = earlier.get("operators", {}).items()
-        seen = {(name, dtype) for name, dtypes in known for dtype in dtypes or [""]}
+    def described(self) -> dict[str, Any]:
         dtypes: dict[str, list[str]] = {}
-        for name, dtype in sorted(seen | (self._decomposed or self._traced)):
+        for name, dtype in sorted(self._decomposed or self._traced):
             dtypes.setdefault(name, []).extend(filter(None, [dtype]))
-        outermost = (next((name for name in path if name in dtypes), "") for path in self._run)
-        in_eager = {*outermost, *earlier.get("eager_operators", ())} - {""}
-        return {"operators": dtypes, "eager_operators": sorted(in_eager)} if dtypes else {}
+        outermost = {next((name for name in path if name in dtypes), "") for path in self._run}
+        return {"operators": dtypes, "eager_operators": sorted(outermost - {""})}
 
     @contextmanager
     def gathering(self) -> Iterator[None]:

@@ -224,6 +224,15 @@ class ModelFailure(Exception):
         return Record(name, self.status, (self.cause,))
 
 
+def all_operators(*effects: Mapping[str, Any]) -> dict[str, Any]:
+    """The ops that any of these effects name, in every dtype that they give."""
+    dtypes: dict[str, list[str]] = {}
+    for name, its in sorted(pair for one in effects for pair in one.get("operators", {}).items()):
+        dtypes[name] = sorted({*dtypes.get(name, ()), *its})
+    in_eager = {name for one in effects for name in one.get("eager_operators", ())}
+    return {"operators": dtypes, "eager_operators": sorted(in_eager)} if dtypes else {}
+
+
 def how_it_ended(code: int) -> str:
     """A process's return code in words."""
     if code >= 0:

@@ -18,10 +18,11 @@ from .judging.trial import Trial
 from .kernels.keeping import joint_builds_used, keep_kernels, tally
 from .models.loading import load
 from .operators import Operators
+from .probes.running import help_with_probes
 from .processes.notes import Note
 from .processes.pool import DUMP_STACK, JOINT, Assignment
 from .protocol import RECORDED, SAMPLED, Job, Model, Settings
-from .records import ModelFailure, Record, Status
+from .records import ModelFailure, Record, Status, all_operators
 from .references import resolve
 from .tasks import accuracy, compile_cost, preflight, recorded, samples
 
@@ -52,7 +53,7 @@ def work(job: Job, assignment: Assignment) -> None:
         record = (
             preflight.run(job, compiles=assignment.compiles)
             if model is None
-            else _run(job, model, Path(assignment.result))
+            else _run(job, model, assignment)
         )
     except ModelFailure as failure:
         record = failure.record(model.name if model else "preflight")
@@ -87,19 +88,22 @@ def load_trial(job: Job, model: Model) -> Trial:
         return recorded.fitted(trial) if model.source == RECORDED else trial
 
 
-def _run(job: Job, model: Model, result: Path) -> Record:
-    started, operators = time.perf_counter(), Operators()
+def _run(job: Job, model: Model, assignment: Assignment) -> Record:
+    started, operators, result = time.perf_counter(), Operators(), Path(assignment.result)
     checks_accuracy = job.settings.task == "accuracy"
     has_samples = model.source in SAMPLED and checks_accuracy and not model.samples
     trial = load_trial(job, model)
     loading, settings = time.perf_counter() - started, trial.settings
     backend = compiling.find_backend(settings.backend)
     compiler = compiling.Compiler(backend, operators=operators if checks_accuracy else None)
+    if assignment.helps:
+        help_with_probes(trial, compiler, lambda note: note.write(result), assignment.shared)
+        return Record(model.name, Status.PASS)
     measured = recorded.described(trial) if model.source == RECORDED else {}
     earlier = note.record if (note := Note.read(result)) else None
 
     def finished(record: Record) -> Record:
-        effects = {**record.effects, **operators.described(record.effects)}
+        effects = {**record.effects, **all_operators(record.effects, operators.described())}
         if job.kernel_store:
             effects.update({**tally().counts(), JOINT: joint_builds_used()})
         return replace(
@@ -122,7 +126,7 @@ def _run(job: Job, model: Model, result: Path) -> Record:
         record = earlier or Record(model.name, Status.PASS)
         # An op's example would be one more compile, which only its probes need.
         if not has_samples or model.source == "sample" or model.probes:
-            record = accuracy.run(trial, compiler, progress, earlier)
+            record = accuracy.run(trial, compiler, progress, earlier, assignment.shared)
         if has_samples:
             plain = replace(job.settings, dtype=model.dtype or job.settings.dtype)
             record = samples.run(model, plain, record, compiler, progress)

@@ -17,7 +17,9 @@ from ..judging.gradients import find_gradients
 from ..judging.trial import Trial
 from ..models.loading import set_mode, with_something_to_train
 from ..models.subject import Subject
+from ..probes.running import help_with_probes
 from ..processes.notes import Note
+from ..processes.sharing import SharedProbes
 from ..protocol import OWN_DTYPES, Model, Settings
 from ..records import ModelFailure, Record, Status, Trait
 from ..state.lending import State
@@ -44,17 +46,15 @@ class Check:
         self,
         progress: Callable[[Note], None] = lambda _: None,
         earlier: Record | None = None,
+        shared: SharedProbes | None = None,
         *,
         in_the_users_process: bool = False,
     ) -> Record:
         with guest.visiting(self.settings) as visitor:
             compiler = Compiler(self.backend, visitor if in_the_users_process else None)
             try:
-                with failing_as(Status.EAGER_FAIL_TO_RUN):
-                    trial = self.trial()
-                if self.optional:
-                    find_gradients(trial)
-                record = accuracy.run(trial, compiler, progress, earlier)
+                trial = self._settled_trial()
+                record = accuracy.run(trial, compiler, progress, earlier, shared)
             except ModelFailure as failure:
                 if failure.status is Status.NOT_APPLICABLE:
                     return Record(self.model.name, failure.status, (failure.cause,))
@@ -67,6 +67,17 @@ class Check:
                 located = _locate(trial, record, compiler).where()
                 record = replace(record, measurements={"located": located})
             return record
+
+    def help(self, progress: Callable[[Note], None], shared: SharedProbes) -> None:
+        with guest.visiting(self.settings):
+            help_with_probes(self._settled_trial(), Compiler(self.backend), progress, shared)
+
+    def _settled_trial(self) -> Trial:
+        with failing_as(Status.EAGER_FAIL_TO_RUN):
+            trial = self.trial()
+        if self.optional:
+            find_gradients(trial)
+        return trial
 
     def trial(self) -> Trial:
         subject = self.subject

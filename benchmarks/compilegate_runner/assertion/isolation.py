@@ -144,7 +144,9 @@ def _work(check: Check, kept: tuple[str, str], assignment: Assignment) -> None:
         effects = {**note.record.effects, JOINT: joint_builds_used()}
         replace(note, record=replace(note.record, effects=effects)).write(result)
 
-    progress(Note(check.run(progress, earlier)))
+    if assignment.helps:
+        return check.help(progress, assignment.shared)
+    return progress(Note(check.run(progress, earlier, assignment.shared)))
 
 
 def _fork(checks: Sequence[Check], kept: tuple[str, str], assignment: Assignment) -> int:

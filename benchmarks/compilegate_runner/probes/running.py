@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
 from .. import devices
 from ..compiling import EXPORTERS, Compiled, Compiler
 from ..failures import failing_as
+from ..judging.signal import first_eager_run
 from ..judging.trial import Trial
 from ..processes.notes import Note, with_finding
-from ..records import ModelFailure, Record, Status
+from ..processes.sharing import SharedProbes
+from ..records import ModelFailure, Record, Status, all_operators
 from .calls import Dropout, Scalars, Steps
 from .lab import Lab, Probe, Variant
 from .layers import Layers
@@ -39,6 +42,7 @@ def run_probes(
     compiler: Compiler,
     compiled: Compiled | None = None,
     progress: Callable[[Note], None] = lambda _: None,
+    shared: SharedProbes | None = None,
 ) -> Record:
     """The record, with each probe that it lacks. ``progress`` hears before anything can crash.
 
@@ -47,10 +51,28 @@ def run_probes(
     probing = _Probing(trial, record, compiler, compiled, progress)
     for name in trial.model.probes:
         if name not in (probe.name for probe in probing.record.probes):
-            probing.run(name)
+            if not (shared and probing.take_over(name, shared)):
+                probing.run(name)
             if probing.must_stop(probing.record):
                 break
     return probing.record
+
+
+def help_with_probes(
+    trial: Trial, compiler: Compiler, progress: Callable[[Note], None], shared: SharedProbes
+) -> None:
+    """From the last to the first, until one fails."""
+    first_eager_run(trial)  # which settles how the model is run
+    probing = _Probing(trial, Record(trial.model.name, Status.PASS), compiler, None, progress)
+    for name in reversed(trial.model.probes):
+        with shared.taking(name) as is_ours:
+            if not is_ours:
+                continue
+            probing.run(name)
+            if probing.record.causes or probing.must_stop(probing.record):
+                return
+            operators = compiler.operators.described() if compiler.operators else {}
+            shared.hand_over(replace(probing.record.probes[-1], effects=operators))
 
 
 class _Probing:
@@ -87,6 +109,15 @@ class _Probing:
         except ModelFailure as failure:
             self._running = with_finding(self._running, failure.record(name))
         self.record = self.record.with_probe(self._running)
+
+    def take_over(self, name: str, shared: SharedProbes) -> bool:
+        """A helper knows nothing of what has failed here, and so its pass may not hold then."""
+        self._running = Record(name, Status.NOT_APPLICABLE)
+        if self.record.causes or not (passed := shared.passed(name, lambda: self._say("", ""))):
+            return False
+        effects = {**self.record.effects, **all_operators(self.record.effects, passed.effects)}
+        self.record = replace(self.record, effects=effects).with_probe(replace(passed, effects={}))
+        return True
 
     def must_stop(self, record: Record) -> bool:
         enough = record.causes and self._trial.model.stops_early

@@ -10,13 +10,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..protocol import Job
 from ..records import Cause, Record, Status, how_it_ended
 from . import logs
 from .notes import Note, explained, follow_ups, with_finding
+from .sharing import SharedProbes
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 JOINT = "kernels_built_together"
@@ -24,6 +25,8 @@ _OF_KERNELS = (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN, Status.CRASHED)
 _OUT_OF_TIME = Cause("the time limit came first")
 _POLL_SECONDS = 0.02
 _SECONDS_TO_DUMP = 2
+_MOST_HELPERS = 3
+_SECONDS_BEFORE_HELP = 2  # in its probes
 _GIGABYTES_A_WORKER = 2.75
 _OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
 
@@ -40,6 +43,11 @@ class Assignment:
     compile_threads: int
     compiles: bool = True  # a preflight may only look at the device
     together: bool = True  # a graph's kernels may be built in one go
+    helps: bool = False  # with the probes of a model that has its own worker
+
+    @property
+    def shared(self) -> SharedProbes:
+        return SharedProbes(Path(self.result).parent)
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ class _Running:
     shared: bool = False
     late: bool = False
     deadline: float = float("inf")
+    helpers: list[int] = field(default_factory=list)
 
 
 class Abandoned(Exception):
@@ -99,6 +108,8 @@ class Pool:
                 if self._has_room(index, limits):
                     waiting.remove(index)
                     self._launch(index, limits)
+            for worker in () if waiting else list(self._running.values()):
+                self._send_help(worker, limits)
             for worker, record, starved in self._reap():
                 if starved and worker.shared and worker.assignment.model is not None:
                     victims.append(worker.assignment.model)
@@ -113,7 +124,28 @@ class Pool:
             yield replace(record, notes=(*record.notes, "ran again alone after lack of memory"))
 
     def kill_all(self) -> None:
-        for pid in self._running:
+        for pid in list(self._running):
+            self._stop(pid)
+
+    def _send_help(self, worker: _Running, limits: Limits) -> None:
+        own, index = worker.assignment, worker.assignment.model
+        if index is None or own.helps or len(worker.helpers) == _MOST_HELPERS:
+            return
+        taken = own.shared.taken() if self._has_room(index, limits) else []
+        began = min((claim.stat().st_mtime for claim in taken), default=time.time())
+        is_left = len(taken) < len(self._job.models[index].probes)
+        if is_left and time.time() - began > _SECONDS_BEFORE_HELP:
+            stem = Path(own.result).with_name(f"helper{len(worker.helpers)}")
+            threads = max(min(2, own.compile_threads), own.compile_threads // _MOST_HELPERS)
+            helper = replace(
+                own, result=f"{stem}.json", log=f"{stem}.txt", compile_threads=threads, helps=True
+            )
+            worker.helpers.append(pid := self._start(helper))
+            worker.shared = True
+            self._running[pid] = replace(worker, assignment=helper, started=time.monotonic())
+
+    def _stop(self, pid: int) -> None:
+        if self._running.pop(pid, None):
             kill_group(pid)
             with suppress(ChildProcessError):
                 os.waitpid(pid, 0)
@@ -176,6 +208,8 @@ class Pool:
     def _reap(self) -> Iterator[tuple[_Running, Record, bool]]:
         """Each worker that has ended, its record, and whether memory may have been the cause."""
         for pid, worker in list(self._running.items()):
+            if pid not in self._running:  # a helper, which has been stopped with its worker
+                continue
             seconds = time.monotonic() - worker.started
             ended, status, usage = os.wait4(pid, os.WNOHANG)
             logs.cap(Path(worker.assignment.log))
@@ -189,6 +223,10 @@ class Pool:
             if not ended:
                 _, status, usage = os.wait4(pid, 0)
             del self._running[pid]
+            if worker.assignment.helps:
+                continue
+            for helper in worker.helpers:
+                self._stop(helper)
             code = os.waitstatus_to_exitcode(status)
             record = _record(worker, code, late)
             record = replace(

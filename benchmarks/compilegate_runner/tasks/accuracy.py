@@ -18,6 +18,7 @@ from ..judging.trial import Trial
 from ..nests import leaves, map_tensors
 from ..probes.running import run_probes
 from ..processes.notes import Note
+from ..processes.sharing import SharedProbes
 from ..protocol import SCRIPT
 from ..records import ModelFailure, Record, Status
 from ..tensors import same_bits
@@ -30,6 +31,7 @@ def run(
     compiler: Compiler,
     progress: Callable[[Note], None] = lambda _: None,
     earlier: Record | None = None,
+    shared: SharedProbes | None = None,
 ) -> Record:
     """The examples, the script, and then the probes. ``earlier`` is what a crashed worker left."""
     subject, compiled = trial.subject, None
@@ -46,7 +48,7 @@ def run(
         compiled = None
     if not trial.model.has_probes_after(record.without_probes().status):
         return record
-    return run_probes(trial, record, compiler, compiled, progress)
+    return run_probes(trial, record, compiler, compiled, progress, shared)
 
 
 def _script(example: Trial, compiler: Compiler) -> Record:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def launch(
             env=environ,
             start_new_session=True,
         )
-    workers: dict[int | None, int] = {}
+    workers: dict[int | None, list[int]] = {}
 
     def events() -> Iterator[dict[str, Any]]:
         assert process.stdout is not None
@@ -51,7 +52,7 @@ def launch(
                 continue
             event = json.loads(line)
             if event["event"] == "started":
-                workers[event["model"]] = event["pid"]
+                workers.setdefault(event["model"], []).append(event["pid"])
             elif "record" in event:
                 ended = indices[event["record"]["name"]] if event["event"] == "finished" else None
                 workers.pop(ended, None)
@@ -65,7 +66,7 @@ def launch(
                 os.killpg(process.pid, signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(2)
-            for pid in (process.pid, *workers.values()):
+            for pid in (process.pid, *chain(*workers.values())):
                 kill_group(pid)
 
 

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from compilegate_runner.protocol import Model
-from compilegate_runner.records import Cause, Record, Status, Trait
+from compilegate_runner.records import Cause, Record, Status, Trait, all_operators
 from compilegate_runner.watching.calls import COPY, Call
 
 from ..catalog.suites import Entry
@@ -128,7 +127,7 @@ def _merge(subject: str, records: Sequence[Record]) -> Record:
         breaks=breaks,
         caveats=tuple(dict.fromkeys(caveats)),
         probes=(),
-        effects={**first.effects, **_operators(checked)},
+        effects={**first.effects, **all_operators(*(one.effects for one in checked))},
         timings={key: sum(r.timings.get(key, 0) for r in records) for key in first.timings},
         measurements=measurements,
     )
@@ -140,15 +139,6 @@ def _merge(subject: str, records: Sequence[Record]) -> Record:
     for probe in sorted(merged, key=lambda probe: probe.status is Status.NOT_CHECKED):
         whole = whole.with_probe(probe)
     return whole
-
-
-def _operators(records: Sequence[Record]) -> dict[str, Any]:
-    dtypes: dict[str, list[str]] = {}
-    for record in records:
-        for name, its_dtypes in record.effects.get("operators", {}).items():
-            dtypes[name] = sorted({*dtypes.get(name, ()), *its_dtypes})
-    in_eager = {name for record in records for name in record.effects.get("eager_operators", ())}
-    return {"operators": dtypes, "eager_operators": sorted(in_eager)}
 
 
 def _most(counter: str, records: Sequence[Record]) -> int:
