@@ -136,10 +136,7 @@ class Pool:
         is_left = len(taken) < len(self._job.models[index].probes)
         if is_left and time.time() - began > _SECONDS_BEFORE_HELP:
             stem = Path(own.result).with_name(f"helper{len(worker.helpers)}")
-            threads = max(min(2, own.compile_threads), own.compile_threads // _MOST_HELPERS)
-            helper = replace(
-                own, result=f"{stem}.json", log=f"{stem}.txt", compile_threads=threads, helps=True
-            )
+            helper = replace(own, result=f"{stem}.json", log=f"{stem}.txt", helps=True)
             worker.helpers.append(pid := self._start(helper))
             worker.shared = True
             self._running[pid] = replace(worker, assignment=helper, started=time.monotonic())
