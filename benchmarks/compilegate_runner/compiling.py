@@ -274,12 +274,13 @@ class Compiled(Call):
         """What the compiler did. It is a failure if the code that ran was not the backend's."""
         counts = self.counters()
         recompiled = counts["recompiles"] or counts["recompile_limits_hit"]
+        code, private = self._trial.subject.code, self._settings.private
         record = Record(
             self._trial.model.name,
             Status.PASS,
             counters=counts,
             breaks=self.evidence.breaks(),
-            failed_guards=evidence.failed_guards(self._trial.subject.code) if recompiled else (),
+            failed_guards=evidence.failed_guards(code, private=private) if recompiled else (),
             timings={"compile": self._export_seconds or evidence.compile_seconds()},
         )
         if problem := self._not_the_backends(counts["unique_graphs"]):

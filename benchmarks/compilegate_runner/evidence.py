@@ -131,8 +131,11 @@ def compile_seconds() -> float:
     return float(sum(frame.get("entire_frame_compile", 0.0) for frame in frames))
 
 
-def failed_guards(forward: CodeType | None) -> tuple[Site, ...]:
-    """Each guard that forced a recompile, at the line that made it, or else at its function's."""
+def failed_guards(forward: CodeType | None, *, private: bool) -> tuple[Site, ...]:
+    """Each guard that forced a recompile, at the line that made it, or else at its function's.
+
+    The value that it held may have been read from a tensor, which may be ``private``.
+    """
     found = []
     for code, reasons in torch._dynamo.utils.guard_failures.items():
         owner = forward if forward and _is_ours(code.co_filename) else code
@@ -143,6 +146,7 @@ def failed_guards(forward: CodeType | None) -> tuple[Site, ...]:
             while linecache.getline(file, line).lstrip().startswith("@"):  # on to the `def`
                 line += 1
             guard = re.sub(r"^\d+/\d+\w*: |\s+#.*", "", _first_line(reason))
+            guard = re.sub("== .*", "== ...", guard) if private else guard
             found.append(
                 Site(guard, f"{short(file)}:{line}", linecache.getline(file, line).strip())
             )

@@ -111,7 +111,7 @@ class Settings:
     # Only the assertion and recorded calls set these, from what holds where a model is called.
     grad_mode: str = ""  # no_grad or inference_mode
     as_called: bool = False  # TF32 stays as it is, and any backend is given the mode
-    private: bool = False  # no value of a tensor is written into a script
+    private: bool = False  # no value of a tensor is written into a script or a result
 
     def as_compiled(
         self,

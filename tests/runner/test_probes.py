@@ -16,6 +16,7 @@ from compilegate_runner.assertion.checks import Check, checks_of
 from compilegate_runner.compiling import Compiler
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
+from compilegate_runner.models.subject import Inputs
 from compilegate_runner.probes.running import run_probes
 from compilegate_runner.protocol import PROBES, Model, Settings
 from compilegate_runner.records import Record, Status
@@ -270,3 +271,15 @@ def test_repeated_blocks_share_their_compiled_code():
     record = record_of(*models.buried(), ("layers",), lambda graph, _: graphs.append(1) or graph)
     assert record.probes[0].measurements["tried"] == 11
     assert len(graphs) == 3  # the whole model, the ten alike, and the odd one
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_failed_guard_gives_away_no_value_of_a_private_tensor(private):
+    def scaled(x):
+        return x * x[0].item()
+
+    subject = subject_of((scaled, (torch.tensor([4711, 5, 6]),)), "test", has_script=False)
+    settings = Settings(backend="eager", private=private)
+    subject = replace(subject, more_inputs=(Inputs.of(torch.tensor([4, 5, 6])),))
+    guards = Check(subject, Model("m", "call", ""), settings, "eager").run().failed_guards
+    assert guards and any("4711" in guard.reason for guard in guards) is not private
