@@ -194,8 +194,8 @@ def test_container_limits_count(tmp_path, files):
     assert resources.cores(tmp_path / "no-container") == len(os.sched_getaffinity(0))
 
 
-SLOW_AT_OTHER_SIZES = """
-import os, pathlib, time
+WAITS_FOR_A_HELPER = """
+import atexit, os, pathlib, time
 
 def net():
     import torch
@@ -204,25 +204,27 @@ def net():
 def backend(graph, inputs):
     def run(*args):
         x = next(arg for arg in args if getattr(arg, "ndim", 0))
-        helped = pathlib.Path(__file__).with_name("helped")
+        strided = pathlib.Path(__file__).with_name("strided")
         if not x.is_contiguous():
-            with helped.open("a") as pids:
+            with strided.open("a") as pids:
                 print(os.getpid(), file=pids)
-            os.abort()
-        while x.shape != (4, 8) and not helped.exists():
+            {damage}
+        while x.shape != (4, 8) and not strided.exists():
             time.sleep(0.1)
         return graph(*args)
     return run
 """
 
 
-def test_an_idle_core_takes_later_probes_and_its_crash_is_found_again(repo):
-    repo.write("net.py", SLOW_AT_OTHER_SIZES)
+@pytest.mark.parametrize(
+    ("damage", "status", "processes"),
+    [("", "pass", 1), ("atexit.register(os.abort)", "crashed", 2)],
+)
+def test_an_idle_core_takes_later_probes_and_hides_no_crash(repo, damage, status, processes):
+    repo.write("net.py", WAITS_FOR_A_HELPER.format(damage=damage))
     flags = ["--backend=net.py:backend", "--probes=sizes,layouts,scalars", "--timeout=60"]
     repo.cli("bench", "custom", "--only=net.py:net", *flags, "--jobs=2", "--output=out.csv")
     (found,) = repo.records("out.json").values()
-    statuses = [(probe["name"], probe["status"]) for probe in found["probes"]]
-    assert statuses == [("sizes", "pass"), ("layouts", "crashed"), ("scalars", "pass")]
-    assert found["cause"].startswith("probe layouts, input 0 transposed: killed by SIGABRT")
-    pids = (repo.root / "helped").read_text().split()
-    assert len(set(pids)) == 2 and not any(map(alive, pids))
+    assert [probe["name"] for probe in found["probes"]] == ["sizes", "layouts", "scalars"]
+    pids = set((repo.root / "strided").read_text().split())
+    assert (found["status"], len(pids)) == (status, processes) and not any(map(alive, pids))

@@ -25,6 +25,7 @@ _LIMIT_HIT = re.compile(
     r"Dynamo (recompile|cache) limit exceeded|\w*(recompile|cache_size)_limit reached"
 )
 _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)|# (\S+\.py):(\d+) in')
+_VALUE = re.compile(r"(?<=== ).*|(?<![\w.])-?\d[\w.+-]*")
 _MOST_GUARDS = 10
 
 
@@ -146,7 +147,9 @@ def failed_guards(forward: CodeType | None, *, private: bool) -> tuple[Site, ...
             while linecache.getline(file, line).lstrip().startswith("@"):  # on to the `def`
                 line += 1
             guard = re.sub(r"^\d+/\d+\w*: |\s+#.*", "", _first_line(reason))
-            guard = re.sub("== .*", "== ...", guard) if private else guard
+            guard = (
+                _VALUE.sub("...", guard) if private and not guard.startswith("tensor '") else guard
+            )
             found.append(
                 Site(guard, f"{short(file)}:{line}", linecache.getline(file, line).strip())
             )

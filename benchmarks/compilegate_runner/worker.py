@@ -32,8 +32,7 @@ def settle(job: Job, assignment: Assignment) -> None:
     faulthandler.enable()
     faulthandler.register(DUMP_STACK, chain=True)
     sys.path.extend(job.import_paths)
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = assignment.cache
-    os.environ["TRITON_CACHE_DIR"] = os.path.join(assignment.cache, "triton")
+    assignment.use_own_cache()
     if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
         torch._inductor.config.compile_threads = assignment.compile_threads
     keep_kernels(job.kernel_store, job.scratch, job.settings.device, together=assignment.together)
@@ -96,9 +95,6 @@ def _run(job: Job, model: Model, assignment: Assignment) -> Record:
     loading, settings = time.perf_counter() - started, trial.settings
     backend = compiling.find_backend(settings.backend)
     compiler = compiling.Compiler(backend, operators=operators if checks_accuracy else None)
-    if assignment.helps:
-        help_with_probes(trial, compiler, lambda note: note.write(result), assignment.shared)
-        return Record(model.name, Status.PASS)
     measured = recorded.described(trial) if model.source == RECORDED else {}
     earlier = note.record if (note := Note.read(result)) else None
 
@@ -118,6 +114,8 @@ def _run(job: Job, model: Model, assignment: Assignment) -> Record:
         replace(note, record=finished(note.record)).write(result)
 
     try:
+        if assignment.helps:
+            return finished(help_with_probes(trial, compiler, progress, assignment.shared))
         if not checks_accuracy:
             own = f"{__package__}.tasks.{settings.task}:run"
             return finished(

@@ -127,6 +127,8 @@ def test_a_step_may_go_either_way_only_after_a_value_that_was_rounded(gain, stat
     trial = trial_of(lambda x: (x * gain).floor(), x)
     lower = trial.observe(Calling(lambda _, inputs: (inputs.args[0] * gain - 7e-7).floor()))
     assert Judge(trial).rule(lower).status is status
+    next(iter(lower.outputs.values()))[8] += 1
+    assert Judge(trial).rule(lower).status is Status.FAIL_ACCURACY
 
 
 def test_a_float64_kink_is_not_taken_for_rounding():

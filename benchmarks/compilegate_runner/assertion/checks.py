@@ -68,9 +68,9 @@ class Check:
                 record = replace(record, measurements={"located": located})
             return record
 
-    def help(self, progress: Callable[[Note], None], shared: SharedProbes) -> None:
+    def help(self, progress: Callable[[Note], None], shared: SharedProbes) -> Record:
         with guest.visiting(self.settings):
-            help_with_probes(self._settled_trial(), Compiler(self.backend), progress, shared)
+            return help_with_probes(self._settled_trial(), Compiler(self.backend), progress, shared)
 
     def _settled_trial(self) -> Trial:
         with failing_as(Status.EAGER_FAIL_TO_RUN):

@@ -119,8 +119,10 @@ def _notes() -> tempfile.TemporaryDirectory[str]:
 def _in_workers(job: Job, start: Callable[[Assignment], int]) -> list[Record]:
     pool = Pool(job, start, lambda: time.sleep(0.01))
     cores = resources.cores()
+    idle = cores // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    limits = Limits(max(idle, min(cores, len(job.models))), cores)
     try:
-        records = sorted(pool.run(Limits(cores, cores)), key=lambda record: record.name)
+        records = sorted(pool.run(limits), key=lambda record: record.name)
     finally:
         pool.kill_all()
     for record in records:
@@ -145,7 +147,8 @@ def _work(check: Check, kept: tuple[str, str], assignment: Assignment) -> None:
         replace(note, record=replace(note.record, effects=effects)).write(result)
 
     if assignment.helps:
-        return check.help(progress, assignment.shared)
+        assignment.use_own_cache()
+        return progress(Note(check.help(progress, assignment.shared)))
     return progress(Note(check.run(progress, earlier, assignment.shared)))
 
 

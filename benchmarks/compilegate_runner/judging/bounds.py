@@ -11,6 +11,7 @@ from torch import Tensor
 from ..tensors import dense, is_narrow
 
 _MEDIAN_SAMPLE = 65_521
+_LEEWAY = 3
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Bound:
         self.floor = floor
         self.gradient = gradient
         self.scale = Size.of(self._magnitudes())
+        self._leeway: Tensor | None = None
         self.noise = self.distance(eager)
         self.slack = 0.0
 
@@ -84,6 +86,11 @@ class Bound:
     def allow(self, noise: Size) -> None:
         self.noise = self.noise.widest(noise)
 
+    def allow_in_place(self, tensor: Tensor) -> None:
+        """Each element may be off as this tensor's is, which excuses none of the others."""
+        leeway = _LEEWAY * self._raw_error(tensor).abs_()
+        self._leeway = leeway if self._leeway is None else leeway.maximum(self._leeway)
+
     @property
     def overall(self) -> float:
         allowed = margin(self.reference.numel()) * self.noise.rms
@@ -92,7 +99,9 @@ class Bound:
     @property
     def can_fail(self) -> bool:
         """Would a tensor of zeros be rejected?"""
-        return self.overall < self.scale.rms
+        if self._leeway is None:
+            return self.overall < self.scale.rms
+        return self.overall < self.distance(torch.zeros_like(self.reference)).rms
 
     def excess(self, tensor: Tensor) -> Excess | None:
         error = self._error(tensor)
@@ -102,6 +111,10 @@ class Bound:
         return self._worst_slice(size) or self._worst_element(error)
 
     def _error(self, tensor: Tensor) -> Tensor:
+        error = self._raw_error(tensor)
+        return error if self._leeway is None else (error.abs_() - self._leeway).clamp_(min=0)
+
+    def _raw_error(self, tensor: Tensor) -> Tensor:
         error = (dense(tensor).double() - self.reference).nan_to_num_(0.0, 0.0, 0.0)
         return error.mul_(self._shrink)
 

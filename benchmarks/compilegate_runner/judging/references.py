@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Collection
 from contextlib import nullcontext
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -127,12 +128,12 @@ class References:
 
     def _learn_rounded_decisions(self, keys: set[Key]) -> None:
         """A step function of a value that was itself rounded may rightly go either way."""
-        for seed, sign in _NUDGES:
+        for seed, sign in product(range(1, 5), (+1, -1)):
             with RoundingOtherwise(seed, sign):
                 seen = self._run(torch.clone)
             for key in keys & seen.keys():
                 if self._fits(key, seen[key]):
-                    self.bounds[key].allow(self.bounds[key].distance(seen[key]))
+                    self.bounds[key].allow_in_place(seen[key])
 
     def _learn_absorbed_rounding(self) -> None:
         """A large term absorbs a small nudge, and then rounds just as it did before.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -52,19 +53,33 @@ class RoundingOtherwise(TorchDispatchMode):
         self._seed, self._sign = seed, sign
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        is_pure = not (func.is_view or func._schema.is_mutable)
-        if is_pure and torch.Tag.nondeterministic_seeded not in func.tags:
-            with suppress(Exception):  # an op that has no wider form, or a tensor of another kind
+        exact = None
+        if not (func.is_view or torch.Tag.nondeterministic_seeded in func.tags):
+            with _if_it_can():
                 wide_args, wide_kwargs = pytree.tree_map_only(Tensor, to_fp64, (args, kwargs or {}))
-                pytree.tree_map_(self._move, result, func(*wide_args, **wide_kwargs))
+                exact = func(*wide_args, **wide_kwargs)
+        result = func(*args, **(kwargs or {}))
+        with _if_it_can():
+            pytree.tree_map_(self._move, result, exact)
         return result
 
     def _move(self, result: Any, exact: Any) -> None:
-        if isinstance(result, Tensor) and is_real(result):
-            direction = self._sign * (result.double().abs().frexp()[0] * 1e9 * self._seed).sin()
-            moved = (result * (1 + direction * _rounding(result.dtype))).to(result.dtype)
+        if isinstance(exact, Tensor) and is_real(result):
+            scrambled = (result.double().abs().frexp()[0] * 1e9 * self._seed).sin().sign()
+            moved = (result * (1 + self._sign * scrambled * _rounding(result.dtype))).to(
+                result.dtype
+            )
             result.copy_(moved.where((exact != result) & moved.isfinite(), result))
+
+
+@contextmanager
+def _if_it_can() -> Iterator[None]:
+    """An op may have no wider form, and a tensor may be of a kind that has no arithmetic."""
+    try:
+        yield
+    except Exception as error:
+        if devices.is_out_of_memory(error):
+            raise
 
 
 class SameRandomNumbers(TorchDispatchMode):

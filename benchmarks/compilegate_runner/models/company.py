@@ -146,7 +146,7 @@ class _Program:
 
 
 def of_fused(model: Model, settings: Settings) -> list[Sample]:
-    samples = of_op(model, settings)
+    samples = of_op(model, settings, only_torchs=True)  # more of ours would rename the programs
     roomy = [one for one in samples if not one.is_slight] or samples
     numbers = model.samples or range(PROGRAMS)
     return [_program(model.target, settings.seed, number, roomy) for number in numbers if roomy]

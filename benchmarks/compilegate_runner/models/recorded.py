@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
 from contextlib import suppress
@@ -24,6 +25,7 @@ def from_recording(model: Model, settings: Settings) -> tuple[Subject, Settings]
     # What the model prints or warns of may be its private inputs, and logs go into reports.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     warnings.simplefilter("ignore")
+    logging.getLogger("torch._dynamo").setLevel(logging.ERROR)  # its warnings quote guards
     copy = copies.load(Path(model.target))
     copy.switches.apply()
     if copy.compiled is not None:

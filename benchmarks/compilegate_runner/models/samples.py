@@ -121,7 +121,7 @@ def of_module(model: Model, settings: Settings) -> list[Sample]:
     return _capped(samples, model)
 
 
-def of_op(model: Model, settings: Settings) -> list[Sample]:
+def of_op(model: Model, settings: Settings, *, only_torchs: bool = False) -> list[Sample]:
     """On the run's device, and in its dtype. A float32 run also takes the ops that have none."""
     if (info := table(model.source).get(model.target)) is None:
         raise ModelFailure(Status.NOT_APPLICABLE, f"torch {torch.__version__} has no such op")
@@ -137,7 +137,8 @@ def of_op(model: Model, settings: Settings) -> list[Sample]:
         raise ModelFailure(Status.NOT_APPLICABLE, "it has no gradient")
     devices.reseed()
     samples, given = [], list(info.sample_inputs(settings.device, dtype, settings.training))
-    for number, one in enumerate([*given, *with_other_values(info, given, dtype)]):
+    given += [] if only_torchs else list(with_other_values(info, given, dtype))
+    for number, one in enumerate(given):
         callee = _promise_of(info, one.output_process_fn_grad if settings.training else None)
         call = Inputs(*_with_own_tensors(((one.input, *one.args), dict(one.kwargs))))
         samples.append((Sample(number, callee, call), {**dict(enumerate(one.args)), **one.kwargs}))

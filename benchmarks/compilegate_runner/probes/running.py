@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -13,8 +14,9 @@ from ..compiling import EXPORTERS, Compiled, Compiler
 from ..failures import failing_as
 from ..judging.signal import first_eager_run
 from ..judging.trial import Trial
+from ..processes import resources
 from ..processes.notes import Note, with_finding
-from ..processes.sharing import SharedProbes
+from ..processes.sharing import MOST_HELPERS, SharedProbes
 from ..records import ModelFailure, Record, Status, all_operators
 from .calls import Dropout, Scalars, Steps
 from .lab import Lab, Probe, Variant
@@ -32,6 +34,7 @@ _PROBES: Mapping[str, type[Probe]] = MappingProxyType(
         )
     }
 )
+_IN_ONE_COMPILE = (Metadata, Steps, Values, Errors)  # whose calls add up, and may wear it out
 _STEPS = "steps"
 _WRONG = (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN)
 
@@ -49,6 +52,8 @@ def run_probes(
     It stops early if the device has been left unusable.
     """
     probing = _Probing(trial, record, compiler, compiled, progress)
+    if shared and not (record.causes or record.probes) and _can_be_helped(trial):
+        shared.offer(name for name in trial.model.probes if _PROBES[name] not in _IN_ONE_COMPILE)
     for name in trial.model.probes:
         if name not in (probe.name for probe in probing.record.probes):
             if not (shared and probing.take_over(name, shared)):
@@ -60,19 +65,23 @@ def run_probes(
 
 def help_with_probes(
     trial: Trial, compiler: Compiler, progress: Callable[[Note], None], shared: SharedProbes
-) -> None:
+) -> Record:
     """From the last to the first, until one fails."""
     first_eager_run(trial)  # which settles how the model is run
     probing = _Probing(trial, Record(trial.model.name, Status.PASS), compiler, None, progress)
     for name in reversed(trial.model.probes):
-        with shared.taking(name) as is_ours:
-            if not is_ours:
-                continue
+        if not probing.record.causes and shared.take(name):
             probing.run(name)
-            if probing.record.causes or probing.must_stop(probing.record):
-                return
-            operators = compiler.operators.described() if compiler.operators else {}
-            shared.hand_over(replace(probing.record.probes[-1], effects=operators))
+    return probing.record
+
+
+def _can_be_helped(trial: Trial) -> bool:
+    """Helpers must not starve each other, nor change how warm the counting of instructions is."""
+    device, copies = trial.settings.device, 2 * (1 + MOST_HELPERS)
+    free = devices.describe(device).get("device_gigabytes", 0)
+    fits = copies * devices.peak_memory(device) <= 1e9 * free
+    own = resources.gigabytes_at_peak(resource.getrusage(resource.RUSAGE_SELF))
+    return fits and copies * own <= resources.free_gigabytes() and not trial.settings.counts_cost
 
 
 class _Probing:
@@ -112,11 +121,16 @@ class _Probing:
 
     def take_over(self, name: str, shared: SharedProbes) -> bool:
         """A helper knows nothing of what has failed here, and so its pass may not hold then."""
-        self._running = Record(name, Status.NOT_APPLICABLE)
-        if self.record.causes or not (passed := shared.passed(name, lambda: self._say("", ""))):
+        if self.record.causes:
+            shared.withdraw()
             return False
-        effects = {**self.record.effects, **all_operators(self.record.effects, passed.effects)}
-        self.record = replace(self.record, effects=effects).with_probe(replace(passed, effects={}))
+        self._running = Record(name, Status.NOT_APPLICABLE)
+        helped = shared.helped_with(name, lambda: self._say("", ""))
+        if not (helped and helped.probes):
+            return False
+        effects = {**self.record.effects, **all_operators(self.record.effects, helped.effects)}
+        passed = next(probe for probe in helped.probes if probe.name == name)
+        self.record = replace(self.record, effects=effects).with_probe(passed)
         return True
 
     def must_stop(self, record: Record) -> bool:

@@ -6,7 +6,6 @@ import os
 import select
 import shutil
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,9 +14,9 @@ from pathlib import Path
 
 from ..protocol import Job
 from ..records import Cause, Record, Status, how_it_ended
-from . import logs
+from . import logs, resources
 from .notes import Note, explained, follow_ups, with_finding
-from .sharing import SharedProbes
+from .sharing import MOST_HELPERS, SharedProbes
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 JOINT = "kernels_built_together"
@@ -25,7 +24,6 @@ _OF_KERNELS = (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN, Status.CRASHED)
 _OUT_OF_TIME = Cause("the time limit came first")
 _POLL_SECONDS = 0.02
 _SECONDS_TO_DUMP = 2
-_MOST_HELPERS = 3
 _SECONDS_BEFORE_HELP = 2  # in its probes
 _GIGABYTES_A_WORKER = 2.75
 _OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
@@ -45,9 +43,13 @@ class Assignment:
     together: bool = True  # a graph's kernels may be built in one go
     helps: bool = False  # with the probes of a model that has its own worker
 
+    def use_own_cache(self) -> None:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = self.cache
+        os.environ["TRITON_CACHE_DIR"] = os.path.join(self.cache, "triton")
+
     @property
     def shared(self) -> SharedProbes:
-        return SharedProbes(Path(self.result).parent)
+        return SharedProbes(Path(self.result).parent, Path(self.result).stem)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Limits:
     devices: int = 1
 
 
-@dataclass
+@dataclass(eq=False)
 class _Running:
     assignment: Assignment
     name: str
@@ -70,7 +72,8 @@ class _Running:
     shared: bool = False
     late: bool = False
     deadline: float = float("inf")
-    helpers: list[int] = field(default_factory=list)
+    cpu: float = 0.0
+    helpers: list[_Running] = field(default_factory=list)
 
 
 class Abandoned(Exception):
@@ -128,24 +131,34 @@ class Pool:
             self._stop(pid)
 
     def _send_help(self, worker: _Running, limits: Limits) -> None:
+        """With a compile cache of its own, since it may be stopped while it writes there."""
         own, index = worker.assignment, worker.assignment.model
-        if index is None or own.helps or len(worker.helpers) == _MOST_HELPERS:
+        if index is None or own.helps or not own.together or len(worker.helpers) == MOST_HELPERS:
             return
-        taken = own.shared.taken() if self._has_room(index, limits) else []
-        began = min((claim.stat().st_mtime for claim in taken), default=time.time())
-        is_left = len(taken) < len(self._job.models[index].probes)
-        if is_left and time.time() - began > _SECONDS_BEFORE_HELP:
+        if self._has_room(index, limits) and own.shared.seconds_on_offer() > _SECONDS_BEFORE_HELP:
             stem = Path(own.result).with_name(f"helper{len(worker.helpers)}")
             helper = replace(own, result=f"{stem}.json", log=f"{stem}.txt", helps=True)
-            worker.helpers.append(pid := self._start(helper))
+            helper = replace(helper, cache=f"{stem}.cache")
+            self._running[self._start(helper)] = running = replace(
+                worker, assignment=helper, started=time.monotonic()
+            )
+            worker.helpers.append(running)
             worker.shared = True
-            self._running[pid] = replace(worker, assignment=helper, started=time.monotonic())
+
+    def _dismiss_helpers(self, worker: _Running) -> None:
+        worker.assignment.shared.withdraw()
+        for pid, helper in list(self._running.items()):
+            if helper in worker.helpers:
+                self._stop(pid)
+                helper.assignment.shared.end(None)
+        for helper in worker.helpers:
+            shutil.rmtree(helper.assignment.cache, ignore_errors=True)
 
     def _stop(self, pid: int) -> None:
-        if self._running.pop(pid, None):
-            kill_group(pid)
-            with suppress(ChildProcessError):
-                os.waitpid(pid, 0)
+        del self._running[pid]
+        kill_group(pid)
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
 
     def _has_room(self, index: int, limits: Limits) -> bool:
         used = sum(worker.gigabytes for worker in self._running.values())
@@ -220,21 +233,18 @@ class Pool:
             if not ended:
                 _, status, usage = os.wait4(pid, 0)
             del self._running[pid]
-            if worker.assignment.helps:
-                continue
-            for helper in worker.helpers:
-                self._stop(helper)
-            code = os.waitstatus_to_exitcode(status)
+            code, worker.cpu = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
             record = _record(worker, code, late)
+            if worker.assignment.helps:
+                worker.assignment.shared.end(record)
+                continue
+            self._dismiss_helpers(worker)
+            cpu = sum(one.cpu for one in (worker, *worker.helpers))
             record = replace(
                 record,
                 log=worker.assignment.log,
-                timings={
-                    **record.timings,
-                    "total": seconds,
-                    "cpu": usage.ru_utime + usage.ru_stime,
-                },
-                peak_gigabytes=usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
+                timings={**record.timings, "total": seconds, "cpu": cpu},
+                peak_gigabytes=resources.gigabytes_at_peak(usage),
             )
             starved = (code == -signal.SIGKILL and not late) or record.status in _OUT_OF_MEMORY
             if not (starved and worker.shared) and self._goes_on(worker, record):

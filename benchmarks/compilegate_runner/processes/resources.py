@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +33,10 @@ def free_gigabytes(root: Path = Path("/")) -> float:
         caps = _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
         limits += [cap - used for cap in caps]
     return min(limits) / 1e9
+
+
+def gigabytes_at_peak(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def _groups(root: Path, controller: str) -> Iterator[Path]:

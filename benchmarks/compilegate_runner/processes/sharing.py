@@ -1,61 +1,62 @@
 """Sharing one model's probes between its worker and helpers on idle cores.
 
-A helper hands over only what passes. So every failure is found by the model's own worker, in the
-usual order, and a helper may crash, hang or be stopped at any moment.
+A helper's probes count only if all of them passed and its process ended well. So every failure is
+found by the model's own worker, in the usual order, and a helper may crash, hang or be stopped.
 """
 
 from __future__ import annotations
 
-import fcntl
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..records import Record
+from ..records import Record, Status
 from .notes import Note
 
+MOST_HELPERS = 3  # of one model
 _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class SharedProbes:
-    """``folder`` is the model's. A probe that has been taken has a file there."""
+    """As the process of this ``name`` sees them. An offer is a file, and is taken by renaming."""
 
     folder: Path
+    name: str
 
-    def taken(self) -> list[Path]:
-        return list(self.folder.glob("*.taken"))
+    def offer(self, probes: Iterable[str]) -> None:
+        for probe in probes:
+            (self.folder / f"{probe}.offered").touch()
+        (self.folder / "since").touch()
 
-    @contextmanager
-    def taking(self, probe: str) -> Iterator[bool]:
-        """Says whether no other process has taken it."""
-        with (self.folder / f"{probe}.taken").open("a") as claim:
-            is_first = _lock(claim.fileno()) and not claim.tell()
-            print(probe, file=claim, flush=True)
-            try:
-                yield is_first
-            finally:
-                fcntl.flock(claim, fcntl.LOCK_UN)  # which a forked compiler would keep
+    def seconds_on_offer(self) -> float:
+        since = self.folder / "since"
+        is_left = since.exists() and any(self.folder.glob("*.offered"))
+        return time.time() - since.stat().st_mtime if is_left else 0.0
 
-    def hand_over(self, passed: Record) -> None:
-        Note(passed).write(self.folder / f"{passed.name}.passed")
+    def withdraw(self) -> None:
+        for offer in self.folder.glob("*.offered"):
+            offer.unlink(missing_ok=True)
 
-    def passed(self, probe: str, still_waiting: Callable[[], None]) -> Record | None:
-        """Takes it, or else waits until the helper that did has ended it."""
-        with (self.folder / f"{probe}.taken").open("a") as claim:
-            print(probe, file=claim, flush=True)
-            while not _lock(claim.fileno()):
+    def take(self, probe: str) -> bool:
+        try:
+            (self.folder / f"{probe}.offered").rename(self.folder / f"{probe}.{self.name}")
+        except FileNotFoundError:
+            return False
+        return True
+
+    def end(self, record: Record | None) -> None:
+        """Says, for a helper whose process has ended, what it has done."""
+        passed = record if record and not record.causes else Record("", Status.NOT_RUN)
+        Note(passed).write(self.folder / f"{self.name}.ended")
+
+    def helped_with(self, probe: str, still_waiting: Callable[[], None]) -> Record | None:
+        """The record of the helper that took it, once that has ended. Or else it is taken now."""
+        taken = [] if self.take(probe) else self.folder.glob(f"{probe}.helper*")
+        for claim in taken:
+            while not (note := Note.read(self.folder / f"{claim.suffix[1:]}.ended")):
                 still_waiting()
                 time.sleep(_POLL_SECONDS)
-        note = Note.read(self.folder / f"{probe}.passed")
-        return note.record if note else None
-
-
-def _lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+            return note.record
+        return None
