@@ -17,7 +17,8 @@ from typing import Any, TextIO
 
 from .kernels.keeping import keep_kernels
 from .processes import resources, starting
-from .processes.pool import Abandoned, Assignment, Limits, Pool
+from .processes.assignment import Assignment
+from .processes.pool import Abandoned, Limits, Pool
 from .protocol import Job, PytestJob, Settings
 from .records import Record, Status, Trait
 

@@ -19,8 +19,10 @@ from .kernels.keeping import joint_builds_used, keep_kernels, tally
 from .models.loading import load
 from .operators import Operators
 from .probes.running import help_with_probes
+from .processes.assignment import Assignment
+from .processes.endings import JOINT
 from .processes.notes import Note
-from .processes.pool import DUMP_STACK, JOINT, Assignment
+from .processes.pool import DUMP_STACK
 from .protocol import RECORDED, SAMPLED, Job, Model, Settings
 from .records import ModelFailure, Record, Status, all_operators
 from .references import resolve

@@ -26,8 +26,10 @@ from ..failures import cause_of
 from ..kernels.keeping import joint_builds_used, keep_kernels
 from ..models.subject import Inputs, Subject
 from ..processes import logs, resources, starting
+from ..processes.assignment import Assignment
+from ..processes.endings import JOINT
 from ..processes.notes import Note
-from ..processes.pool import DUMP_STACK, JOINT, Assignment, Limits, Pool
+from ..processes.pool import DUMP_STACK, Limits, Pool
 from ..protocol import Job, Model, Settings
 from ..records import Record, Status
 from . import sending

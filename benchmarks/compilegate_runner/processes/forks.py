@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from . import starting
-from .pool import Assignment, kill_group, pause
+from .assignment import Assignment
+from .pool import kill_group, pause
 
 Task = Callable[[Callable[[Any], None]], None]
 

@@ -13,43 +13,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..protocol import Job
-from ..records import Cause, Record, Status, how_it_ended
-from . import logs, resources
-from .notes import Note, explained, follow_ups, with_finding
-from .sharing import MOST_HELPERS, SharedProbes
+from ..records import Cause, Record, Status
+from . import endings, logs, resources
+from .assignment import Assignment
+from .notes import Note, explained, follow_ups
+from .sharing import MOST_HELPERS
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
-JOINT = "kernels_built_together"
-_OF_KERNELS = (Status.FAIL_ACCURACY, Status.FAIL_TO_RUN, Status.CRASHED)
 _OUT_OF_TIME = Cause("the time limit came first")
 _POLL_SECONDS = 0.02
 _SECONDS_TO_DUMP = 2
 _SECONDS_BEFORE_HELP = 2  # in its probes
 _GIGABYTES_A_WORKER = 2.75
 _OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """What one worker is to do, and where. ``model`` indexes the job's; None is the preflight."""
-
-    model: int | None
-    result: str
-    log: str
-    cache: str
-    device: int
-    compile_threads: int
-    compiles: bool = True  # a preflight may only look at the device
-    together: bool = True  # a graph's kernels may be built in one go
-    helps: bool = False  # with the probes of a model that has its own worker
-
-    def use_own_cache(self) -> None:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = self.cache
-        os.environ["TRITON_CACHE_DIR"] = os.path.join(self.cache, "triton")
-
-    @property
-    def shared(self) -> SharedProbes:
-        return SharedProbes(Path(self.result).parent, Path(self.result).stem)
 
 
 @dataclass(frozen=True)
@@ -234,7 +210,8 @@ class Pool:
                 _, status, usage = os.wait4(pid, 0)
             del self._running[pid]
             code, worker.cpu = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
-            record = _record(worker, code, late)
+            note = Note.read(Path(worker.assignment.result))
+            record = endings.record_of(worker.name, note, code, worker.timeout if late else None)
             if worker.assignment.helps:
                 worker.assignment.shared.end(record)
                 continue
@@ -260,69 +237,23 @@ class Pool:
     def _goes_on(self, worker: _Running, record: Record) -> bool:
         """What failed with kernels that were built together is run again with Inductor's own."""
         index, together = worker.assignment.model, worker.assignment.together
+        if index is None:
+            return False
         left: Record | None = record
-        if together and index is not None and self._may_be_the_builds(record):
-            together, left = False, _without_failures(record)
-        elif not self._has_probes_left(worker, record):
+        if together and endings.may_be_the_builds(self._job, record):
+            together, left = False, endings.without_failures(record)
+        elif not endings.has_probes_left(self._job.models[index], record, worker.done):
             return False
         if left:
             Note(left).write(Path(worker.assignment.result))
         self._launch(index, worker.limits, left, together=together)
         return True
 
-    def _may_be_the_builds(self, record: Record) -> bool:
-        job, parts = self._job, (record, *record.probes)
-        could = job.kernel_store and job.settings.uses_inductor and job.settings.device == "cpu"
-        did = record.effects.get(JOINT, could) or (could and record.status is Status.CRASHED)
-        return bool(did) and any(part.status in _OF_KERNELS for part in parts)
-
-    def _has_probes_left(self, worker: _Running, record: Record) -> bool:
-        """A probe may end its process, or leave the device unusable. A new one runs the rest."""
-        index = worker.assignment.model
-        if index is None:
-            return False
-        model, done = self._job.models[index], {probe.name for probe in record.probes}
-        owed = follow_ups(record, *record.probes)
-        has_enough = record.causes and model.stops_early
-        if model.has_probes_after(record.without_probes().status) and not has_enough:
-            owed.update(model.probes)
-        return bool(done) and done != worker.done and not done.issuperset(owed)
-
-
-def _without_failures(record: Record) -> Record | None:
-    """A failure of ``steps`` may have taken the calls of the other probes."""
-    kept = record.without_probes()
-    failed = [probe.name for probe in record.probes if probe.status in _OF_KERNELS]
-    for probe in record.probes:
-        if probe.name not in failed and "steps" not in failed:
-            kept = kept.with_probe(probe)
-    return None if record.without_probes().causes else kept
-
 
 def _is_stuck(worker: _Running) -> bool:
     """The example has the whole of the time limit, and so has each variant after it."""
     note = Path(worker.assignment.result)
     return not note.exists() or time.time() - note.stat().st_mtime > worker.timeout
-
-
-def _record(worker: _Running, code: int, late: bool) -> Record:
-    """A written result counts only if the process then ended well: heaps are checked late."""
-    note = Note.read(Path(worker.assignment.result))
-    written = note.record if note else None
-    if note and not note.running and code == 0 and not late:
-        return note.record
-    if late:
-        status, cause = Status.TIMEOUT, f"no result within {worker.timeout:g} s"
-    else:
-        status, cause = Status.CRASHED, how_it_ended(code)
-    if note and note.running:
-        ended = Record("", status).failing(status, cause, "process")
-        return note.record.with_probe(with_finding(note.running, ended, note.variant))
-    if written is None:
-        cause += " before it had a result" if code >= 0 else ""
-        return Record(worker.name, status).failing(status, cause, "process")
-    reported = f"it had already reported {written.status}"
-    return replace(written, notes=(*written.notes, reported)).failing(status, cause, "process")
 
 
 def kill_group(pid: int) -> None:

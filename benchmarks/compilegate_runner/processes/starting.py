@@ -16,7 +16,7 @@ from dataclasses import asdict
 from typing import NoReturn
 
 from ..protocol import BOOT
-from .pool import Assignment
+from .assignment import Assignment
 
 _PR_SET_PDEATHSIG = 1
 _SECONDS_FOR_A_HOOK = 3

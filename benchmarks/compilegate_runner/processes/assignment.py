@@ -1,0 +1,32 @@
+"""What the pool tells a new process."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .sharing import SharedProbes
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What one worker is to do, and where. ``model`` indexes the job's; None is the preflight."""
+
+    model: int | None
+    result: str
+    log: str
+    cache: str
+    device: int
+    compile_threads: int
+    compiles: bool = True  # a preflight may only look at the device
+    together: bool = True  # a graph's kernels may be built in one go
+    helps: bool = False  # with the probes of a model that has its own worker
+
+    def use_own_cache(self) -> None:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = self.cache
+        os.environ["TRITON_CACHE_DIR"] = os.path.join(self.cache, "triton")
+
+    @property
+    def shared(self) -> SharedProbes:
+        return SharedProbes(Path(self.result).parent, Path(self.result).stem)
