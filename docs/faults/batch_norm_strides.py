@@ -1,4 +1,4 @@
-"""Batch norm gives a transposed input other strides, so that a later view can raise."""
+"""Batch norm gives a transposed input other strides. PyTorch's issue 192668."""
 
 import torch
 

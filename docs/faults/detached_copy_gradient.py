@@ -1,4 +1,4 @@
-"""An output loses its gradient beside a detached copy of itself."""
+"""An output loses its gradient beside a detached copy of itself. PyTorch's PR 194760."""
 
 import torch
 

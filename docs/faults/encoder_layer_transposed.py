@@ -1,4 +1,4 @@
-"""A stock TransformerEncoderLayer raises on a transposed input."""
+"""A stock TransformerEncoderLayer raises on a transposed input. PyTorch's issue 196251."""
 
 import torch
 

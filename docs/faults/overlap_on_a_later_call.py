@@ -1,4 +1,4 @@
-"""Inputs that overlap only on a later call are not noticed, as in torchao's Adam step."""
+"""Inputs that overlap on a later call go unnoticed, as in torchao. PyTorch's issue 139789."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""unique_consecutive raises if it is given a dimension."""
+"""unique_consecutive raises if it is given a negative dimension."""
 
 import torch
 
