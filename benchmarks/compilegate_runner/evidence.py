@@ -147,9 +147,8 @@ def failed_guards(forward: CodeType | None, *, private: bool) -> tuple[Site, ...
             while linecache.getline(file, line).lstrip().startswith("@"):  # on to the `def`
                 line += 1
             guard = re.sub(r"^\d+/\d+\w*: |\s+#.*", "", _first_line(reason))
-            guard = (
-                _VALUE.sub("...", guard) if private and not guard.startswith("tensor '") else guard
-            )
+            if private and not guard.startswith("tensor '"):  # which are about sizes and strides
+                guard = _VALUE.sub("...", guard)
             found.append(
                 Site(guard, f"{short(file)}:{line}", linecache.getline(file, line).strip())
             )

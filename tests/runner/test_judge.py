@@ -13,6 +13,7 @@ from compilegate_runner.judging.bounds import Bound, relative_floor
 from compilegate_runner.judging.eager import Call
 from compilegate_runner.judging.judge import Judge
 from compilegate_runner.judging.trial import Trial
+from compilegate_runner.judging.variations import RoundingOtherwise
 from compilegate_runner.models.functions import as_module
 from compilegate_runner.models.subject import Inputs, Subject
 from compilegate_runner.protocol import Model, Settings
@@ -129,6 +130,13 @@ def test_a_step_may_go_either_way_only_after_a_value_that_was_rounded(gain, stat
     assert Judge(trial).rule(lower).status is status
     next(iter(lower.outputs.values()))[8] += 1
     assert Judge(trial).rule(lower).status is Status.FAIL_ACCURACY
+
+
+def test_rounding_otherwise_leaves_the_users_tensors_as_they_were():
+    x = torch.tensor([0.3, 0.7])
+    with RoundingOtherwise(1, +1):
+        (moved, _) = trial_of(torch.sin, x).observe().outputs.values()
+    assert torch.equal(x, torch.tensor([0.3, 0.7])) and not torch.equal(moved, x.sin())
 
 
 def test_a_float64_kink_is_not_taken_for_rounding():

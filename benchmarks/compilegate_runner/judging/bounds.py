@@ -11,7 +11,7 @@ from torch import Tensor
 from ..tensors import dense, is_narrow
 
 _MEDIAN_SAMPLE = 65_521
-_LEEWAY = 3
+_LEEWAY = 3  # times an element's own jump, since several may add up in it
 
 
 @dataclass(frozen=True)

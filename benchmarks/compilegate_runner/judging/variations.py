@@ -16,6 +16,8 @@ from ..nests import leaves
 from ..protocol import SEED
 from ..tensors import Change, is_narrow, is_plain, is_real
 
+_NO_ARITHMETIC = {torch.Tag.inplace_view, torch.Tag.nondeterministic_seeded}
+
 
 def to_fp64(tensor: Tensor) -> Tensor:
     if tensor.is_complex():
@@ -54,7 +56,7 @@ class RoundingOtherwise(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         exact = None
-        if not (func.is_view or torch.Tag.nondeterministic_seeded in func.tags):
+        if not func.is_view and _NO_ARITHMETIC.isdisjoint(func.tags):
             with _if_it_can():
                 wide_args, wide_kwargs = pytree.tree_map_only(Tensor, to_fp64, (args, kwargs or {}))
                 exact = func(*wide_args, **wide_kwargs)
@@ -66,9 +68,8 @@ class RoundingOtherwise(TorchDispatchMode):
     def _move(self, result: Any, exact: Any) -> None:
         if isinstance(exact, Tensor) and is_real(result):
             scrambled = (result.double().abs().frexp()[0] * 1e9 * self._seed).sin().sign()
-            moved = (result * (1 + self._sign * scrambled * _rounding(result.dtype))).to(
-                result.dtype
-            )
+            factor = 1 + self._sign * scrambled * _rounding(result.dtype)
+            moved = (result * factor).to(result.dtype)
             result.copy_(moved.where((exact != result) & moved.isfinite(), result))
 
 
