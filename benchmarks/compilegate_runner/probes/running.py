@@ -52,8 +52,9 @@ def run_probes(
     It stops early if the device has been left unusable.
     """
     probing = _Probing(trial, record, compiler, compiled, progress)
-    if shared and not (record.causes or record.probes) and _can_be_helped(trial):
-        shared.offer(name for name in trial.model.probes if _PROBES[name] not in _IN_ONE_COMPILE)
+    apart = [name for name in trial.model.probes if _PROBES[name] not in _IN_ONE_COMPILE]
+    if shared and apart and not (record.causes or record.probes) and _can_be_helped(trial):
+        shared.offer(apart)
     for name in trial.model.probes:
         if name not in (probe.name for probe in probing.record.probes):
             if not (shared and probing.take_over(name, shared)):
