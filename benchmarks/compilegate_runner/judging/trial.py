@@ -21,6 +21,7 @@ from ..state.lending import Loan, State
 from ..state.reach import OPTIMIZER
 from ..tensors import Change, dense, flattened, is_wrapper, same_bits, through_storage
 from .batches import Way, dims_to_mark, one_sample_more, other_values
+from .draws import drawing_as_eager_does
 from .eager import Call, Eager
 from .layouts import layouts_of
 from .observation import Key, Observation
@@ -49,6 +50,7 @@ class Trial:
         self.derives_inputs = not all(t.is_leaf for t in subject.inputs.tensors().values())
         self.notes_layouts = False
         self.has_dropout = False
+        self.draws = False  # random numbers, in some run so far
         self.cast: Change | None = None  # of the weights and inputs, in every run
         self.roundings = 1.0  # in 16 bits, how much rounding there is, beside a whole model's
 
@@ -136,9 +138,11 @@ class Trial:
             self.lent(change, watching=isinstance(call, Eager) and watch is None) as loan,
             devices.watching_random_numbers(self.settings.device) as drew,
         ):
-            with call.running():
+            in_step = self.draws and not isinstance(call, Eager)
+            with call.running(), drawing_as_eager_does() if in_step else nullcontext():
                 made = self.make_calls(call, seen, change, autocast)
             seen.drew_random_numbers = drew()
+            self.draws |= seen.drew_random_numbers
             state = self.tensors()
             met = {key: tensor for key, tensor in state.items() if id(tensor) in loan.originals}
             for key, tensor in {**met, **before}.items():
