@@ -147,6 +147,37 @@ def test_float64_may_lose_digits_to_cancellation_but_not_fall_to_float32():
         assert_compiles(cancelling, x, backend=narrowed, probes=[])
 
 
+@pytest.mark.parametrize(("in_float64", "status"), [(0, "pass"), (1e-4, "fail_accuracy")])
+def test_a_gradient_that_is_just_over_its_bound_is_judged_in_more_and_more_bits(in_float64, status):
+    errors = {torch.bfloat16: 0.05, torch.float32: 3e-5, torch.float64: in_float64}
+    judged = []
+
+    def backend(graph, example_inputs):
+        def run(*args):
+            (y,) = graph(*args)
+            if len(y) == 5 and y.requires_grad:
+                judged.append(y.dtype)
+                y.register_hook(lambda gradient: gradient * (1 + errors[y.dtype]))
+            return [y]
+
+        return run
+
+    x = torch.ones(4, 512, dtype=torch.bfloat16, requires_grad=True)
+    subject = subject_of((lambda x: x * 2, (x,)), "test", has_script=False)
+    model = Model("m", "call", "", probes=("sizes",))
+    trial = Trial(subject, model, Settings(mode="training", dtype="bfloat16"))
+    assert run_probes(trial, Record("m", Status.PASS), Compiler(backend)).status == status
+    assert list(dict.fromkeys(judged)) == list(errors)
+
+
+def test_draws_that_inductor_could_swap_get_the_numbers_of_eager():
+    def noisy(x):
+        used_last, used_first = torch.rand(4, 8), torch.rand(64, 4, 8).sum(0)
+        return (used_first * x).sin() @ x.T @ x + used_last
+
+    assert_compiles(noisy, rows(), probes=[])
+
+
 def test_a_step_function_gets_no_such_allowance():
     def rounds_down(graph, example_inputs):
         return lambda x: [(x - 1e-6).floor()]

@@ -137,16 +137,15 @@ class Lab:
         trial = (variant.trial or self.trial).of(variant.batches)
         with many_recompiles() if lenient else torch._dynamo.config.patch({}):
             record = self._compare(trial, variant, probe)
-            if record is None or not (record.status is Status.NO_SIGNAL or _is_marginal(record)):
+            if record is None or not _is_open(record):
                 return record
             # Rounding may decide the answer here, but not in more bits or on other values.
-            others = [(widened(trial), variant)] if trial.precision is not torch.float64 else []
-            if record.status is Status.NO_SIGNAL and (stand_in := probe.stand_in(variant)):
-                others.append((trial.of(stand_in.batches), stand_in))
-            for other in others:
-                found = self._compare(*other, probe)
-                if found and found.status in (Status.PASS, Status.FAIL_ACCURACY):
-                    return found
+            wider = trial
+            while wider.precision is not torch.float64 and _is_open(record):
+                wider = widened(wider)
+                record = _answer(self._compare(wider, variant, probe)) or record
+            if record.status is Status.NO_SIGNAL and (other := probe.stand_in(variant)):
+                record = _answer(self._compare(trial.of(other.batches), other, probe)) or record
         return record
 
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
@@ -180,6 +179,14 @@ class Lab:
         cast = casting(torch.float32 if slow else None, "cpu")
         trial = self.trial.cast_to(cast, device="cpu", mode="inference", dtype="float32")
         return trial if _refusal(trial, self.example) is None else None
+
+
+def _is_open(record: Record) -> bool:
+    return record.status is Status.NO_SIGNAL or _is_marginal(record)
+
+
+def _answer(record: Record | None) -> Record | None:
+    return record if record and record.status in (Status.PASS, Status.FAIL_ACCURACY) else None
 
 
 def _is_marginal(record: Record) -> bool:
