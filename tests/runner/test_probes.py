@@ -178,6 +178,39 @@ def test_draws_that_inductor_could_swap_get_the_numbers_of_eager():
     assert_compiles(noisy, rows(), probes=[])
 
 
+@pytest.mark.parametrize("shift", [0, 1e-4])
+def test_a_running_mean_of_centred_values_rounds_on_the_scale_of_their_spread(shift):
+    def off_by(error):
+        def backend(graph, example_inputs):
+            def run(*args):
+                outputs = graph(*args)
+                mean, _ = (each for each in args if each.shape == (8,))
+                mean.data.add_(error)
+                return outputs
+
+            return run
+
+        return backend
+
+    x = torch.randn(1, 8, 4096, generator=torch.Generator().manual_seed(0))
+    model = nn.Sequential(nn.LayerNorm(4096), nn.BatchNorm1d(8, affine=False))
+    nn.init.constant_(model[0].bias, shift)
+    passed, failed = (record_of(model, (x,), (), off_by(each), True) for each in (1e-7, 1e-5))
+    assert passed.cause == "" and "running_mean" in failed.cause
+
+
+def test_an_output_that_is_zero_in_exact_arithmetic_holds_only_noise():
+    def centred(x):
+        return x.sin(), (x - x.mean(1, keepdim=True)).mean(1)
+
+    def scaling(factor):
+        return lambda graph, inputs: lambda x: (x.sin(), centred(x)[1] * factor)
+
+    x = torch.randn(256, 64)
+    assert record_of(centred, (x,), (), scaling(20)).status is Status.PASS
+    assert record_of(centred, (x,), (), scaling(2000)).status is Status.FAIL_ACCURACY
+
+
 def test_a_step_function_gets_no_such_allowance():
     def rounds_down(graph, example_inputs):
         return lambda x: [(x - 1e-6).floor()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Collection
 from contextlib import nullcontext
@@ -24,6 +25,9 @@ from .variations import RoundingOtherwise, SameRandomNumbers, nudged, to_fp64
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _FURTHER = 16
 _FAR_IN_FP64 = 2**19  # roundings, which make a billionth
+_ALL_CANCELLED = 1e-3  # of eager's error, is what remains in exact arithmetic
+_ONLY_NOISE = 30  # times eager's largest error, for a tensor that holds nothing else
+_OF_A_MEAN = 8 * torch.finfo(torch.float32).eps  # times the spread of its terms
 
 
 class References:
@@ -51,7 +55,7 @@ class References:
                 self.alternatives[key] = [exact]
         if trial.settings.dtype == "amp" or len(trial.subject.float_types()) > 1:
             self.learn_precisions()
-        self._slacken_cancelling_gradients()
+        self._slacken_cancelling_sums()
         self._repeat_eager()
 
     @property
@@ -65,6 +69,8 @@ class References:
         bound = Bound(wanted, wanted, self._floor(key, wanted), gradient=False)
         if key.kind == "gradient":
             bound.slack = bound.floor * self._usual_scale(key.kind)
+        else:
+            bound.slack = self._slack_of_a_mean(key, bound)
         return bound
 
     def learn_precisions(self) -> None:
@@ -79,7 +85,7 @@ class References:
         tensors = self._eager.tensors()
         for key, bound in self.bounds.items():
             bound.floor = self._floor(key, tensors[key])
-        self._slacken_cancelling_gradients()
+        self._slacken_cancelling_sums()
 
     def nudge(self, doubted: Collection[Key]) -> None:
         """Run eager on weights and inputs moved by a rounding error, in opposite directions.
@@ -123,7 +129,7 @@ class References:
             self._learn_rounded_decisions(set(jumps))
         if precision is torch.float64:
             self._learn_absorbed_rounding()
-        self._slacken_cancelling_gradients()
+        self._slacken_cancelling_sums()
         self.blinded |= {key for key in sighted if not self.bounds[key].can_fail}
 
     def _learn_rounded_decisions(self, keys: set[Key]) -> None:
@@ -181,15 +187,30 @@ class References:
             return {}
         return exact.tensors()
 
-    def _slacken_cancelling_gradients(self) -> None:
-        """A gradient is a sum, and rounds on the scale of its terms however much they cancel."""
+    def _slacken_cancelling_sums(self) -> None:
+        """A sum rounds on the scale of its terms, however much they cancel."""
+        self._slacken_gradients()
+        for key, bound in self.bounds.items():
+            if not bound.gradient:
+                bound.slack = self._slack_of_a_mean(key, bound)
+                if bound.scale.rms < _ALL_CANCELLED * bound.noise.rms:
+                    bound.slack += _ONLY_NOISE * bound.noise.peak
+
+    def _slack_of_a_mean(self, key: Key, bound: Bound) -> float:
+        """What a running mean may lose in float32. On the CPU, eager adds up in float64."""
+        variance = key._replace(path=key.path.removesuffix("running_mean") + "running_var")
+        if variance not in self.bounds:
+            return 0.0
+        return math.sqrt(self.bounds[variance].scale.rms) * min(bound.floor, _OF_A_MEAN)
+
+    def _slacken_gradients(self) -> None:
         gradients = {key: bound for key, bound in self.bounds.items() if bound.gradient}
         usual = {kind: self._usual_scale(kind) for kind in {key.kind for key in gradients}}
         for key, bound in gradients.items():
             weight = key._replace(path=key.path.removesuffix("bias") + "weight")
             if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * usual[key.kind]):
                 # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
-                bound.slack = bound.floor * usual[key.kind] + 30 * bound.noise.peak
+                bound.slack = bound.floor * usual[key.kind] + _ONLY_NOISE * bound.noise.peak
             elif key.path.endswith(".bias") and weight in gradients:
                 bound.slack = bound.floor * gradients[weight].scale.rms  # it sums the same terms
 
