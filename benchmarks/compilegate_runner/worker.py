@@ -16,9 +16,11 @@ from . import compiling, devices, evidence
 from .failures import cause_of, failing_as, shortened
 from .judging.trial import Trial
 from .kernels.keeping import joint_builds_used, keep_kernels, tally
+from .kernels.threads import use_more_threads
 from .models.loading import load
 from .operators import Operators
 from .probes.running import help_with_probes
+from .processes import resources
 from .processes.assignment import Assignment
 from .processes.endings import JOINT
 from .processes.notes import Note
@@ -27,6 +29,8 @@ from .protocol import RECORDED, SAMPLED, Job, Model, Settings
 from .records import ModelFailure, Record, Status, all_operators
 from .references import resolve
 from .tasks import accuracy, compile_cost, preflight, recorded, samples
+
+_MOST_THREADS = 8  # of one model, on cores that have fallen idle
 
 
 def settle(job: Job, assignment: Assignment) -> None:
@@ -37,6 +41,9 @@ def settle(job: Job, assignment: Assignment) -> None:
     assignment.use_own_cache()
     if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
         torch._inductor.config.compile_threads = assignment.compile_threads
+        settings = job.settings
+        if settings.device != "cpu" and settings.task == "accuracy" and not settings.counts_cost:
+            use_more_threads(min(resources.cores() // 2, _MOST_THREADS), assignment.idle_cores)
     keep_kernels(job.kernel_store, job.scratch, job.settings.device, together=assignment.together)
     # Early, because importing a vendor's backend may be what registers its device.
     compiling.find_backend(job.settings.backend)

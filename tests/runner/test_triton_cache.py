@@ -8,6 +8,7 @@ import types
 import pytest
 
 from compilegate_runner.kernels import keeping
+from compilegate_runner.kernels.threads import use_more_threads
 
 triton = pytest.importorskip("triton", reason="Triton is installed on Linux only")
 
@@ -68,3 +69,14 @@ def test_an_edit_anywhere_in_triton_changes_the_toolchain(tmp_path):
     before = keeping.code_of(tmp_path)
     (tmp_path / "runtime/jit.py").write_text("after")
     assert keeping.code_of(tmp_path) != before
+
+
+def test_inductor_gets_more_threads_once_cores_are_idle(tmp_path, monkeypatch):
+    from torch._inductor import async_compile, config
+
+    monkeypatch.setattr(async_compile, "get_compile_threads", async_compile.get_compile_threads)
+    use_more_threads(4, tmp_path / "idle")
+    with config.patch(compile_threads=1):
+        assert async_compile.get_compile_threads() == 1
+        (tmp_path / "idle").touch()
+        assert async_compile.get_compile_threads() == 4

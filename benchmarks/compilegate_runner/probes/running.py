@@ -53,8 +53,9 @@ def run_probes(
     """
     probing = _Probing(trial, record, compiler, compiled, progress)
     apart = [name for name in trial.model.probes if _PROBES[name] not in _IN_ONE_COMPILE]
-    if shared and apart and not (record.causes or record.probes) and _can_be_helped(trial):
-        shared.offer(apart)
+    # The first stays here, where the example is compiled, or this process would soon only wait.
+    if shared and apart[1:] and not (record.causes or record.probes) and _can_be_helped(trial):
+        shared.offer(apart[1:])
     for name in trial.model.probes:
         if name not in (probe.name for probe in probing.record.probes):
             if not (shared and probing.take_over(name, shared)):
@@ -67,7 +68,8 @@ def run_probes(
 def help_with_probes(
     trial: Trial, compiler: Compiler, progress: Callable[[Note], None], shared: SharedProbes
 ) -> Record:
-    """From the last to the first, until one fails."""
+    """From the last to the first, until a variant fails."""
+    trial.model = replace(trial.model, stops_early=True)
     first_eager_run(trial)  # which settles how the model is run
     probing = _Probing(trial, Record(trial.model.name, Status.PASS), compiler, None, progress)
     for name in reversed(trial.model.probes):

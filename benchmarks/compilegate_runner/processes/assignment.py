@@ -28,5 +28,10 @@ class Assignment:
         os.environ["TRITON_CACHE_DIR"] = os.path.join(self.cache, "triton")
 
     @property
+    def idle_cores(self) -> Path:
+        """A file that the pool makes once half of the cores have no model to run."""
+        return Path(self.result).with_name("idle cores")
+
+    @property
     def shared(self) -> SharedProbes:
         return SharedProbes(Path(self.result).parent, Path(self.result).stem)

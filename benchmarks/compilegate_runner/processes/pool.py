@@ -88,6 +88,7 @@ class Pool:
                     waiting.remove(index)
                     self._launch(index, limits)
             for worker in () if waiting else list(self._running.values()):
+                self._lend_cores(worker, limits)
                 self._send_help(worker, limits)
             for worker, record, starved in self._reap():
                 if starved and worker.shared and worker.assignment.model is not None:
@@ -105,6 +106,11 @@ class Pool:
     def kill_all(self) -> None:
         for pid in list(self._running):
             self._stop(pid)
+
+    def _lend_cores(self, worker: _Running, limits: Limits) -> None:
+        models = {each.assignment.model for each in self._running.values()}
+        if 2 * len(models) <= limits.cores:
+            worker.assignment.idle_cores.touch()
 
     def _send_help(self, worker: _Running, limits: Limits) -> None:
         """With a compile cache of its own, since it may be stopped while it writes there."""
