@@ -107,11 +107,12 @@ def test_no_text_in_a_pin_becomes_an_option(parts):
 @pytest.mark.parametrize("overlay", ["", "pins/torch-2.3", "pins/torch-2.11"])
 def test_the_committed_locks_match_the_pins_and_name_no_index(overlay):
     project = load_project(ROOT)
-    for name in ("torchbench", "timm", "huggingface", "custom"):
+    newer = () if overlay.endswith("2.3") else ("tiny", "ops", "fused")
+    for name in ("torchbench", "timm", "huggingface", "custom", *newer):
         needs = needs_of(project, project.suite(name), overlay and str(ROOT / overlay))
         lock = lock_for(needs, Installer(), strict=True)
         assert "://" not in lock.text() and not lock.unhashed()
-        assert ("transformers" in lock.versions()) == (name in ("torchbench", "huggingface"))
+        assert ("transformers" in lock.versions()) == (name in ("torchbench", "huggingface", "tiny"))
 
 
 def test_an_env_is_locked_verified_isolated_and_shared(repo):
