@@ -1,6 +1,6 @@
 """Ten small modules of different kinds, and three ways to check them under pytest."""
 
-from contextlib import suppress
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -45,5 +45,6 @@ def test_example_alone(case: Case) -> None:
 
 
 def test_defaults(case: Case) -> None:
-    with suppress(AssertionError):  # torch gets a transposed input of `attention` wrong
+    is_wrong_in_torch = isinstance(case[0], nn.TransformerEncoderLayer)
+    with pytest.raises(AssertionError, match="transposed") if is_wrong_in_torch else nullcontext():
         assert_compiles(case[0], case[1:])
