@@ -11,6 +11,8 @@ from torch import Tensor
 from ..tensors import dense, is_narrow
 
 _MEDIAN_SAMPLE = 65_521
+_MASKS = (1e8, 6e4)  # what a mask constant is at least, and at least in float16
+_TOO_LARGE_TO_SQUARE = 1e150
 _LEEWAY = 3  # times an element's own jump, since several may add up in it
 
 
@@ -70,7 +72,7 @@ class Bound:
 
     def __init__(self, reference: Tensor, eager: Tensor, floor: float, gradient: bool) -> None:
         self.exact = dense(reference)
-        usable = self.exact.isfinite()
+        usable = self.exact.isfinite() & ~_is_a_wider_mask(self.exact, dense(eager))
         self.reference = self.exact if usable.all() else self.exact.where(usable, dense(eager))
         self._shrink = _mask_factors(self.reference)
         self.floor = floor
@@ -147,16 +149,22 @@ class Bound:
         return Excess(f"error at {position}", float(errors[index]), float(bounds[index]))
 
 
+def _is_a_wider_mask(reference: Tensor, eager: Tensor) -> Tensor:
+    """Under autocast, ``finfo(x.dtype).min`` is another number in a reference run."""
+    huge = eager.abs() >= min(_MASKS)
+    return huge & (reference.abs() / 2 > eager.abs()) if huge.any() else huge
+
+
 def _mask_factors(reference: Tensor) -> Tensor | float:
     """Factors that bring mask constants, such as -1e30, down to the size of the real values."""
     magnitudes = reference.abs().nan_to_num_(0.0, 0.0, 0.0)
-    huge = magnitudes >= 1e8
-    if not huge.any():
-        return 1.0
-    largest = float(magnitudes.masked_fill(huge, 0).max())
-    if not 0 < largest < 1e-4 * float(magnitudes[huge].min()):
-        return 1.0
-    return torch.where(huge, largest / magnitudes.double(), 1.0)
+    peak = float(magnitudes.max()) if magnitudes.numel() else 0.0
+    for least in (least for least in _MASKS if least <= peak):
+        huge = magnitudes >= least
+        largest = float(magnitudes.masked_fill(huge, 0).max()) or float(peak > _TOO_LARGE_TO_SQUARE)
+        if 0 < largest < 1e-3 * float(magnitudes[huge].min()):
+            return torch.where(huge, largest / magnitudes.double(), 1.0)
+    return 1.0
 
 
 def _typical(magnitudes: Tensor) -> float:

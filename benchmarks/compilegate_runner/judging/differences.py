@@ -68,12 +68,12 @@ def wrong_elements(
 ) -> Cause | None:
     """For integers and booleans. A few may be ties, if a reference run gave those answers too.
 
-    The first of the ``alternatives`` is the most exact one.
+    The first of the ``alternatives`` is the most exact one, and what it agrees with is right.
     """
     got, wanted = dense(got), dense(wanted)
-    if any(torch.equal(got, dense(exact)) for exact in alternatives[:1]):
-        return None
     wrong = got != wanted
+    for exact in alternatives[:1]:
+        wrong &= got != dense(exact)
     count = int(wrong.sum())
     for alternative in alternatives:
         wrong &= got != dense(alternative)

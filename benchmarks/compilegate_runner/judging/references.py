@@ -20,7 +20,7 @@ from .differences import difference_in_kind, pair_up, wrongly_not_finite
 from .observation import Key, Observation
 from .precisions import coarsest, precisions
 from .trial import Trial
-from .variations import RoundingOtherwise, SameRandomNumbers, nudged, to_fp64
+from .variations import RoundingOtherwise, SameRandomNumbers, nudged, to_fp64, with_the_limits_of
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _FURTHER = 16
@@ -100,6 +100,8 @@ class References:
             if not groups[precision].isdisjoint(doubted):
                 self.nudged.add(precision)
                 self._nudge(precision, groups[precision])
+                if whole := groups[precision] & self.alternatives.keys() & set(doubted):
+                    self._learn_rounded_decisions(whole)
         self.blinded &= set(doubted)
 
     def _nudge(self, precision: torch.dtype, keys: set[Key]) -> None:
@@ -138,6 +140,7 @@ class References:
             with RoundingOtherwise(seed, sign):
                 seen = self._run(torch.clone)
             for key in keys & seen.keys():
+                self._learn_alternative(key, seen[key])
                 if self._fits(key, seen[key]):
                     self.bounds[key].allow_in_place(seen[key])
 
@@ -178,8 +181,12 @@ class References:
 
     def _in_fp64(self) -> dict[Key, Tensor]:
         drew = self._eager.drew_random_numbers
+        types = {self._trial.precision} if self._trial.cast else self._trial.subject.float_types()
         try:
-            with SameRandomNumbers(self._trial.settings.device) if drew else nullcontext():
+            with (
+                SameRandomNumbers(self._trial.settings.device) if drew else nullcontext(),
+                with_the_limits_of(types),
+            ):
                 exact = self._trial.observe(change=to_fp64, autocast=False, watch=self._watch)
         except Exception as error:
             _refuse_lack_of_memory(error, "the fp64 reference")
@@ -239,10 +246,13 @@ class References:
     def _fits(self, key: Key, tensor: Tensor) -> bool:
         return key in self.bounds and dense(tensor).shape == self.bounds[key].reference.shape
 
-    def _learn(self, key: Key, tensor: Tensor) -> Size | None:
-        """Gives the change of a forward value that is too large to take for rounding as it is."""
+    def _learn_alternative(self, key: Key, tensor: Tensor) -> None:
         if key in self.alternatives and shape_of(tensor) == shape_of(self.alternatives[key][0]):
             self.alternatives[key].append(tensor)
+
+    def _learn(self, key: Key, tensor: Tensor) -> Size | None:
+        """Gives the change of a forward value that is too large to take for rounding as it is."""
+        self._learn_alternative(key, tensor)
         if not self._fits(key, tensor):
             return None
         bound = self.bounds[key]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -23,6 +24,17 @@ def to_fp64(tensor: Tensor) -> Tensor:
     if tensor.is_complex():
         return tensor.to(torch.complex128, copy=True)
     return tensor.to(torch.float64, copy=True) if is_real(tensor) else tensor.clone()
+
+
+def with_the_limits_of(own: Collection[torch.dtype]) -> AbstractContextManager[object]:
+    """A model that asks for its type's epsilon would compute something else in fp64."""
+    finfo = torch.finfo
+    finest = min(own, key=lambda kind: finfo(kind).eps, default=torch.float32)
+
+    def limits(*kinds: torch.dtype) -> torch.finfo:
+        return finfo(*(finest if kind is torch.float64 else kind for kind in kinds))
+
+    return mock.patch.object(torch, "finfo", limits)
 
 
 def nudged(seed: int, roundings: float, precision: torch.dtype) -> Change:
