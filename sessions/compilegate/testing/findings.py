@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from compilegate_runner.protocol import SCRIPT
 from compilegate_runner.records import Cause, Record, Site, Status
 
+from ..gate.worse import times_off
 from ..support.errors import UsageError
 
 _MOST_GROWTH = 2
+_MOST_ON_OTHER_INPUTS = 30
 _EXCUSE = re.compile(
     r"(?P<name>.+?) \((?P<count>\d+) in all(?:, (?P<error>[\d.e+-]+|inf) times off)?\)"
 )
@@ -45,11 +47,14 @@ def findings_of(records: Iterable[Record]) -> Iterator[Finding]:
     groups: dict[tuple[str, ...], list[tuple[str, Cause]]] = {}
     for record in records:
         example = record.without_probes()
-        own = {cause.tensor or cause.kind for cause in example.causes}
+        own = {cause.tensor or cause.kind: cause for cause in example.causes}
         for part in (example, *record.probes):
             for cause in part.causes:
-                repeats = (cause.tensor or cause.kind) in own or (own and cause.probe == "layers")
-                if repeats and cause.probe not in ("", SCRIPT):
+                repeats = _repeats(cause, own.get(cause.tensor or cause.kind))
+                if (repeats or (own and cause.probe == "layers")) and cause.probe not in (
+                    "",
+                    SCRIPT,
+                ):
                     continue
                 status = cause.status or part.status
                 # One exception is one fault, whichever probes meet it.
@@ -99,6 +104,13 @@ def unexcused(findings: Sequence[Finding], excuses: Mapping[str, Extent]) -> Ite
         yield f"the known finding {name!r} is gone. Remove it from known."
 
 
+def _repeats(cause: Cause, examples: Cause | None) -> bool:
+    """Other inputs make more or less of one fault, but not many times as much."""
+    if examples is None or examples.kind != cause.kind:
+        return False
+    return cause.kind != "value" or times_off(cause) <= _MOST_ON_OTHER_INPUTS * times_off(examples)
+
+
 def _where(cause: Cause) -> tuple[str, ...]:
     return cause.probe, cause.variant, cause.tensor
 
@@ -113,7 +125,7 @@ def _finding(status: str, first: Cause, causes: Sequence[Cause], guard: str) -> 
     lines = (f"{status}: {first}", first.sample, first.source and f"at {first.source}", guard, also)
     what = [first.exception, first.tensor, first.kind if first.kind == "not finite" else ""]
     name = ", ".join(filter(None, [first.probe or "example", status, *what]))
-    errors = [c.error / (c.bound or 1) for c in causes if c.error is not None]
+    errors = [times_off(c) for c in causes if c.error is not None]
     extent = Extent(len(causes), max(errors, default=None))
     return Finding(name, extent, tuple(filter(None, lines)))
 
