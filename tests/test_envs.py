@@ -112,7 +112,9 @@ def test_the_committed_locks_match_the_pins_and_name_no_index(overlay):
         needs = needs_of(project, project.suite(name), overlay and str(ROOT / overlay))
         lock = lock_for(needs, Installer(), strict=True)
         assert "://" not in lock.text() and not lock.unhashed()
-        assert ("transformers" in lock.versions()) == (name in ("torchbench", "huggingface", "tiny"))
+        assert ("transformers" in lock.versions()) == (
+            name in ("torchbench", "huggingface", "tiny")
+        )
 
 
 def test_an_env_is_locked_verified_isolated_and_shared(repo):

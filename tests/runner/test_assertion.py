@@ -613,3 +613,94 @@ def test_a_probes_own_recompiles_are_no_error_where_the_user_forbids_them():
     with torch._dynamo.config.patch(error_on_recompile=True):
         assert_compiles(torch.nn.Tanh(), (rows(),), backend="eager", probes=["sizes"])
         assert torch._dynamo.config.error_on_recompile
+
+
+def last_output(change):
+    return faulty.wrapping(lambda outputs, _: [*outputs[:-1], change(outputs[-1])])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_mask_of_the_lowest_number_hides_nothing_and_is_no_rounding_error(dtype):
+    def masked(x):
+        scores = (x * 3.3 + 1.7).sin()
+        return x.cos(), scores.masked_fill(x < 0, torch.finfo(x.dtype).min)
+
+    def additive(x):
+        return x.cos(), torch.zeros_like(x).masked_fill(x < 0, torch.finfo(x.dtype).min)
+
+    x, negated = rows().to(dtype), last_output(lambda y: y.where(y < -1, -y))
+    rounded = last_output(lambda y: y.where(y < -1, y * (1 + torch.finfo(dtype).eps)))
+    assert checked(masked, x, rounded).status is Status.PASS
+    assert checked(masked, x, negated).status is Status.FAIL_ACCURACY
+    assert checked(additive, x, last_output(torch.zeros_like)).status is Status.FAIL_ACCURACY
+
+
+def test_a_mask_under_autocast_hides_nothing():
+    def masked(x):
+        scores = x @ x.T
+        return x.cos(), scores.masked_fill(scores < 0, torch.finfo(scores.dtype).min)
+
+    with torch.autocast("cpu", torch.float16):
+        only_the_fault_is_red(masked, last_output(lambda y: y.where(y < -1, -y)), r"output\[1\]")
+
+
+def test_the_reference_keeps_the_epsilon_that_the_model_asks_for():
+    def logarithm(x):
+        return x.cos(), x.clamp(min=torch.finfo(x.dtype).eps).log()
+
+    only_the_fault_is_red(logarithm, last_output(lambda y: y * 1.5), r"output\[1\]")
+
+
+def test_whole_numbers_may_be_more_exact_than_eagers_but_not_rounded_another_way():
+    def quantised(x, rounding=torch.round):
+        scale = x.abs().amax(-1, keepdim=True) / 127
+        return rounding(x / scale).clamp(-127, 127).to(torch.int8)
+
+    x = torch.randn(128, 512, generator=torch.Generator().manual_seed(0)).bfloat16()
+    assert_compiles(quantised, x, probes=[])
+    truncating = lambda graph, inputs: lambda x: [quantised(x.float(), torch.trunc)]  # noqa: E731
+    assert checked(quantised, x, truncating).status is Status.FAIL_ACCURACY
+
+
+def test_an_output_without_a_derivative_leaves_the_others_gradients_checked():
+    linear = nn.Linear(8, 8)
+
+    def with_bins(x):
+        return (y := linear(x)).sin(), y // 0.5
+
+    only_the_fault_is_red(with_bins, faulty.steep_gradients, "gradient of")
+
+
+class Routed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.router, self.expert, self.spoils = nn.Linear(8, 4), nn.Linear(8, 8), False
+
+    def forward(self, x):
+        self.balance = self.router(x).softmax(-1).cumsum(0).square().mean()
+        self.spoilt = self.router(x).sigmoid().mul_(2) if self.spoils else None
+        return self.expert(x)
+
+
+def test_a_loss_that_is_kept_on_the_module_has_its_gradients_compared():
+    only_the_fault_is_red(Routed(), faulty.steep_cumsum, "gradient of router")
+    assert "gradient of router" in failure(
+        Routed(), rows(), backend=faulty.steep_cumsum, locate=True
+    )
+
+
+def test_a_kept_tensor_whose_backward_pass_eager_refuses_is_left_out():
+    model = Routed()
+    model.spoils = True
+    only_the_fault_is_red(model, faulty.steep_gradients, "gradient of expert")
+
+
+def test_a_known_small_error_on_the_example_excuses_no_large_one_at_other_sizes():
+    def by_size(elsewhere):
+        return last_output(lambda y: y * (1.0001 if len(y) == 4 else elsewhere))
+
+    how = {"probes": "sizes", "training": False}
+    said = failure(torch.sin, rows(), backend=by_size(1.0001), **how)
+    known = re.search("known='(.*)'", said)[1]
+    assert_compiles(torch.sin, rows(), backend=by_size(1.0002), known=known, **how)
+    assert "probe sizes" in failure(torch.sin, rows(), backend=by_size(-5), known=known, **how)

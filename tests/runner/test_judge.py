@@ -12,6 +12,7 @@ from compilegate_runner.judging.batches import other_values, same_inputs
 from compilegate_runner.judging.bounds import Bound, relative_floor
 from compilegate_runner.judging.eager import Call
 from compilegate_runner.judging.judge import Judge
+from compilegate_runner.judging.loss import terms_of
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.judging.variations import RoundingOtherwise
 from compilegate_runner.models.functions import as_module
@@ -101,7 +102,10 @@ def test_a_bound_that_nudging_widens_beyond_use_is_no_pass():
 @pytest.mark.parametrize(("users", "status"), [(False, Status.PASS), (True, Status.NO_SIGNAL)])
 def test_a_loss_that_cancels_blinds_the_check_only_if_it_is_the_users(users, status):
     x = torch.randn(999, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    project = trial_of(torch.sin, x).loss
+
+    def project(output):
+        return sum(terms_of(output, {}).values())
+
     (direction,) = torch.autograd.grad(project(x), x)
     start = (x - (project(x) - 0.01) * direction / direction.square().sum()).detach()  # loss: 0.01
 

@@ -14,6 +14,7 @@ from compilegate import UsageError
 from compilegate.testing import assert_compiles
 from compilegate_runner.assertion.checks import Check, checks_of
 from compilegate_runner.compiling import Compiler
+from compilegate_runner.judging import patience
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.models.subject import Inputs
@@ -147,16 +148,21 @@ def test_float64_may_lose_digits_to_cancellation_but_not_fall_to_float32():
         assert_compiles(cancelling, x, backend=narrowed, probes=[])
 
 
-@pytest.mark.parametrize(("in_float64", "status"), [(0, "pass"), (1e-4, "fail_accuracy")])
-def test_a_gradient_that_is_just_over_its_bound_is_judged_in_more_and_more_bits(in_float64, status):
+@pytest.mark.parametrize(
+    ("on_any_values", "in_float64", "status", "widths"),
+    [(False, 0, "pass", 3), (False, 1e-4, "fail_accuracy", 3), (True, 0, "fail_accuracy", 1)],
+)
+def test_a_gradient_just_over_its_bound_is_judged_on_other_values_and_in_more_bits(
+    on_any_values, in_float64, status, widths
+):
     errors = {torch.bfloat16: 0.05, torch.float32: 3e-5, torch.float64: in_float64}
-    judged = []
+    judged = set()
 
     def backend(graph, example_inputs):
         def run(*args):
             (y,) = graph(*args)
-            if len(y) == 5 and y.requires_grad:
-                judged.append(y.dtype)
+            if len(y) == 5 and y.requires_grad and (on_any_values or (y == 2).all()):
+                judged.add(y.dtype)
                 y.register_hook(lambda gradient: gradient * (1 + errors[y.dtype]))
             return [y]
 
@@ -167,7 +173,19 @@ def test_a_gradient_that_is_just_over_its_bound_is_judged_in_more_and_more_bits(
     model = Model("m", "call", "", probes=("sizes",))
     trial = Trial(subject, model, Settings(mode="training", dtype="bfloat16"))
     assert run_probes(trial, Record("m", Status.PASS), Compiler(backend)).status == status
-    assert list(dict.fromkeys(judged)) == list(errors)
+    assert len(judged) == widths
+
+
+def test_a_variant_on_which_eager_never_ends_is_dropped(monkeypatch):
+    def grown(x):
+        while x.abs().max() < 1:
+            x = x * 2
+        return x.sin()
+
+    monkeypatch.setattr(patience, "_LEAST_SECONDS", 1)
+    monkeypatch.setattr(patience, "_TIMES_THE_EXAMPLE", 0)
+    record = record_of(grown, (rows(),), ("values",))
+    assert record.status is Status.PASS and record.probes[0].measurements["dropped"]
 
 
 def test_draws_that_inductor_could_swap_get_the_numbers_of_eager():

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from typing import Any
 from unittest import mock
 
 import torch
+import torch._inductor.config
 
 
 @contextmanager
 def drawing_as_eager_does() -> Iterator[None]:
-    if not "2.6" <= torch.__version__ < "2.14":
+    if not ("2.6" <= torch.__version__ < "2.14" and torch._inductor.config.fallback_random):
         yield
         return
     dependencies, lowering, post_grad, scheduler = (
@@ -38,11 +39,15 @@ def drawing_as_eager_does() -> Iterator[None]:
             later.add_fake_dep(dependencies.WeakDep(earlier.node.get_name(), later.node.get_name()))
 
     dropout = torch.ops.aten.native_dropout.default
-    lowering.add_layout_constraint(dropout, lowering.constrain_to_fx_strides)
-    with (
-        mock.patch.object(post_grad, "reorder_for_locality", reorder_for_locality),
-        mock.patch.object(scheduler.Scheduler, "compute_dependencies", compute_dependencies),
-    ):
+    with ExitStack() as stack:
+        usual = lowering.maybe_layout_constraints(dropout)
+        stack.callback(lowering.add_layout_constraint, dropout, usual)
+        lowering.add_layout_constraint(dropout, lowering.constrain_to_fx_strides)
+        for owner, own in (
+            (post_grad, reorder_for_locality),
+            (scheduler.Scheduler, compute_dependencies),
+        ):
+            stack.enter_context(mock.patch.object(owner, own.__name__, own))
         yield
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,10 +64,16 @@ def first_eager_run(trial: Trial) -> FirstRun:
 
 
 def _run(trial: Trial) -> FirstRun:
+    started = time.monotonic()
     try:
         with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
-            return FirstRun(trial.observe(eager := Eager()), eager.met_compiled)
+            seen = trial.observe(eager := Eager())
+        trial.seconds = time.monotonic() - started
+        return FirstRun(seen, eager.met_compiled)
     except ModelFailure as failure:
+        if refused := _without_gradients(trial, failure):
+            trial.unscored |= refused
+            return _run(trial)
         freed = _SPENT_GRAPH.search(str(failure.__cause__))
         if freed and trial.step == 1 and not trial.steps_itself:
             trial.steps_itself = True
@@ -75,6 +83,26 @@ def _run(trial: Trial) -> FirstRun:
             hint = f" (with one more sample in input {grown}; set dynamic_dims if wrong)"
             failure.cause = replace(failure.cause, text=failure.cause.text + hint)
         raise
+
+
+def _without_gradients(trial: Trial, failure: ModelFailure) -> set[Key]:
+    """What our own loss must leave out, so that the rest can have its gradients compared."""
+    if failure.status is not Status.EAGER_1ST_RUN_FAIL or trial.step > 1:
+        return set()
+    scored = set(trial.scored) if trial.model.origin == "user" else set()
+    if kept := {key for key in scored if key.kind != "output"}:
+        return kept
+
+    def is_refused(key: Key) -> bool:
+        alone = trial.of(trial.batches[:1])
+        alone.unscored |= scored - {key}
+        with suppress(RuntimeError):
+            alone.observe()
+            return False
+        return True
+
+    refused = set(filter(is_refused, scored)) if "not implemented" in failure.cause.text else set()
+    return refused if refused != scored else set()
 
 
 def blindness(trial: Trial, eager: Observation, bounds: Mapping[Key, Bound]) -> str:

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import devices
 from ..models.subject import Inputs, Subject, member_of
 from ..models.weights import switch_dropout
-from ..nests import leaves, map_tensors, tensors_in
-from ..protocol import OWN_DTYPES, SEED, Model, Settings
+from ..nests import map_tensors, tensors_in
+from ..protocol import OWN_DTYPES, Model, Settings
 from ..state.lending import Loan, State
 from ..state.reach import OPTIMIZER
-from ..tensors import Change, dense, flattened, is_wrapper, same_bits, through_storage
+from ..tensors import Change, dense, is_wrapper, same_bits, through_storage
 from .batches import Way, dims_to_mark, one_sample_more, other_values
 from .draws import drawing_as_eager_does
 from .eager import Call, Eager
 from .layouts import layouts_of
+from .loss import terms_of, weights_behind
 from .observation import Key, Observation
 
 Watch = Collection[Key] | None
@@ -49,6 +49,9 @@ class Trial:
         # Each call gets inputs that are no leaves, and so may be changed in place.
         self.derives_inputs = not all(t.is_leaf for t in subject.inputs.tensors().values())
         self.notes_layouts = False
+        self.scored: tuple[Key, ...] = ()  # the tensors in our own loss of the latest call
+        self.unscored: frozenset[Key] = frozenset()  # those for which eager has no gradient
+        self.seconds = 0.0  # of its first eager run
         self.has_dropout = False
         self.draws = False  # random numbers, in some run so far
         self.cast: Change | None = None  # of the weights and inputs, in every run
@@ -150,16 +153,25 @@ class Trial:
             self._keep_state(seen, {**made, **state}, loan, watch)
         return seen
 
-    def loss(self, output: Any) -> Tensor | None:
-        """The user's loss, or a seeded random projection: unlike a mean, it reaches everything."""
+    def _loss(self, output: Any, kept: Mapping[Key, Tensor]) -> Tensor | None:
         if self.subject.loss is not None:
             return self.subject.loss(output)
-        terms = [
-            _project(leaf, index)
-            for index, (_, leaf) in enumerate(leaves(output, ""))
-            if isinstance(leaf, Tensor) and leaf.requires_grad and leaf.numel()
-        ]
-        return torch.stack(terms).sum() if terms else None
+        terms = terms_of(output, kept)
+        self.scored = tuple(key for key in terms if key not in self.unscored)
+        return torch.stack([terms[key] for key in self.scored]).sum() if self.scored else None
+
+    def _kept_since(self, start: int, inputs: Inputs) -> dict[Key, Tensor]:
+        """What the call has computed and left elsewhere, such as the balancing loss of a router.
+
+        Later calls may add to it, and a backward pass can go through this one's graph only once.
+        """
+        if self.model.origin != "user" or self.step > 1 or self.state.asks_if_compiling:
+            return {}
+        return {
+            key: tensor
+            for key, tensor in {**self.tensors(), **of_inputs(inputs, None)}.items()
+            if tensor.grad_fn and tensor.grad_fn._sequence_nr() >= start
+        }
 
     def _after_cast(self, change: Change) -> Change:
         cast = self.cast
@@ -200,6 +212,7 @@ class Trial:
             with torch.enable_grad():
                 inputs = map_tensors(inputs, lambda t: t.clone() if t.requires_grad else t)
         versions = {id(tensor): tensor._version for tensor in inputs.tensors().values()}
+        start, self.scored = torch._C._autograd._get_sequence_nr(), ()
         with self.context(autocast):
             output = call(member_of(self.subject.module, inputs), inputs)
         parts = seen.keep_outputs(output, "output", step)
@@ -209,12 +222,16 @@ class Trial:
         if self.notes_layouts:
             others = {**of_inputs(inputs, None), **self.tensors()}
             seen.layouts.update(layouts_of(parts, others))
-        loss = self.loss(output) if self.settings.training and not self.steps_itself else None
+        if not self.settings.training or self.steps_itself:
+            return inputs
+        kept = self._kept_since(start, inputs)
+        loss = self._loss(output, kept)
         if loss is None or not loss.requires_grad:
             return inputs
         seen.losses[Key("loss", "loss", step)] = loss.detach().clone()
         if self.model.origin == "user":
-            behind = _weights_behind(output) - set(map(id, given.values()))
+            behind = weights_behind([*tensors_in(output).values(), *kept.values()])
+            behind -= set(map(id, given.values()))
             if behind - set(map(id, owners.values())):  # the call has made them, or first met them
                 owners.update(self.tensors())
             seen.unowned_weights = len(behind - set(map(id, owners.values())))
@@ -262,30 +279,6 @@ def _trained(key: Key, tensor: Tensor) -> Key | None:
 
 def of_inputs(inputs: Inputs, step: int | None) -> dict[Key, Tensor]:
     return {Key("state", path, step, "input"): tensor for path, tensor in inputs.tensors().items()}
-
-
-def _project(output: Tensor, index: int) -> Tensor:
-    values = output if output.is_nested or output.layout is torch.strided else output.to_dense()
-    values = flattened(values)
-    values = torch.view_as_real(values.resolve_conj()).flatten() if values.is_complex() else values
-    values = values if values.dtype is torch.float64 else values.float()
-    generator = torch.Generator(values.device).manual_seed(SEED + index)
-    direction = torch.randn(
-        len(values), generator=generator, device=values.device, dtype=torch.float32
-    )
-    return (values.nan_to_num(0, 0, 0) * direction).sum() / math.sqrt(len(values))
-
-
-def _weights_behind(output: Any) -> set[int]:
-    """The ids of the parameters that a backward pass from this output would reach."""
-    waiting = [tensor.grad_fn for tensor in tensors_in(output).values()]
-    nodes = set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in nodes:
-            nodes.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    reached = (getattr(node, "variable", None) for node in nodes)
-    return {id(weight) for weight in reached if isinstance(weight, nn.Parameter)}
 
 
 def _take_gradients(owners: Mapping[Key, Tensor], seen: Observation) -> None:

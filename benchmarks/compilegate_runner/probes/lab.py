@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from ..judging.eager import Call, Eager
 from ..judging.judge import Judge
 from ..judging.layouts import wrong_layouts
 from ..judging.observation import Observation
+from ..judging.patience import as_long_as_is_plausible
 from ..judging.trial import Trial
 from ..models.subject import Inputs, member_of
 from ..records import ModelFailure, Record, Status
@@ -130,7 +132,8 @@ class Lab:
 
     def refusal(self, batch: Inputs) -> Exception | None:
         """Eager's. The CPU is asked if it can be: a GPU's refusal ends its whole process."""
-        return _refusal(self._on_the_cpu or self.trial, batch)
+        with as_long_as_is_plausible(self._on_the_cpu or self.trial):
+            return _refusal(self._on_the_cpu or self.trial, batch)
 
     def compare(self, variant: Variant, probe: Probe, *, lenient: bool = True) -> Record | None:
         """Unless it is ``lenient`` about recompiles, dynamo's own limit holds."""
@@ -140,12 +143,18 @@ class Lab:
             if record is None or not _is_open(record):
                 return record
             # Rounding may decide the answer here, but not in more bits or on other values.
+            stand_in = probe.stand_in(variant)
+            if stand_in and _is_marginal(record) and is_narrow(trial.precision):
+                again = self._compare(trial.of(stand_in.batches), stand_in, probe)
+                if again and again.status is Status.FAIL_ACCURACY:
+                    return record  # more bits would mean other kernels, and excuse these
             wider = trial
             while wider.precision is not torch.float64 and _is_open(record):
                 wider = widened(wider)
                 record = _answer(self._compare(wider, variant, probe)) or record
-            if record.status is Status.NO_SIGNAL and (other := probe.stand_in(variant)):
-                record = _answer(self._compare(trial.of(other.batches), other, probe)) or record
+            if stand_in and record.status is Status.NO_SIGNAL:
+                again = self._compare(trial.of(stand_in.batches), stand_in, probe)
+                record = _answer(again) or record
         return record
 
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
@@ -153,7 +162,8 @@ class Lab:
             return None
         trial.notes_layouts = probe.compares_metadata
         try:
-            judge = Judge(trial)
+            with as_long_as_is_plausible(self.trial):
+                judge = Judge(trial)
             with failing_as(Status.FAIL_TO_RUN):
                 seen = trial.observe(compiled := self.compiled(variant))
             described = compiled.described()
@@ -178,7 +188,10 @@ class Lab:
         slow = is_narrow(self.trial.precision)  # as many CPUs are at 16 bits
         cast = casting(torch.float32 if slow else None, "cpu")
         trial = self.trial.cast_to(cast, device="cpu", mode="inference", dtype="float32")
-        return trial if _refusal(trial, self.example) is None else None
+        started = time.monotonic()
+        refusal = _refusal(trial, self.example)
+        trial.seconds = time.monotonic() - started
+        return trial if refusal is None else None
 
 
 def _is_open(record: Record) -> bool:

@@ -14,6 +14,7 @@ from ..failures import failing_as
 from ..judging.judge import Judge
 from ..judging.observation import Observation
 from ..judging.scripts import ScriptTrial
+from ..judging.signal import first_eager_run
 from ..judging.trial import Trial
 from ..nests import leaves, map_tensors
 from ..probes.running import run_probes
@@ -48,6 +49,8 @@ def run(
         compiled = None
     if not trial.model.has_probes_after(record.without_probes().status):
         return record
+    if earlier and subject.has_example:
+        first_eager_run(trial)  # which settles how the model is run
     return run_probes(trial, record, compiler, compiled, progress, shared)
 
 
