@@ -317,6 +317,16 @@ def test_the_probes_go_to_another_call_if_the_first_cannot_be_checked(tmp_path):
     assert whole.status is Status.PASS
 
 
+@pytest.mark.parametrize("budgets", [{}, {"fallbacks_to_eager": 0}])
+def test_fallbacks_are_counted_only_for_a_budget(tmp_path, budgets):
+    call = Call("lib.Net", "cpu", "a", "", "test")
+    (tmp_path / f"{call.stem}{COPY}").touch()
+    entry = Entry(Model("lib.Net", "recorded", ""), calls=(call,), budgets=budgets)
+    record = Record("lib.Net #1", Status.PASS, counters={"breaks": 0, "fallbacks_to_eager": 2})
+    (whole,) = Subjects([entry], tmp_path, training=False).merged(lambda models: [record])
+    assert whole.counters.get("fallbacks_to_eager") == (2 if budgets else None)
+
+
 def test_a_damaged_recording_is_named(repo):
     repo.write(f"calls/{'a' * 20}.call.json", json.dumps({"version": 1}))
     done = repo.cli("bench", "recorded", "--recording=calls")

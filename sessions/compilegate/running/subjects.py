@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +15,8 @@ from ..catalog.suites import Entry
 from ..gate.worse import times_off
 
 _COPIES = 10  # of its tensors that a check holds, with the references
-# These change when a test is added, so no baseline could hold them.
-_UNSTEADY_COUNTS = ("calls_captured", "fallbacks_to_eager")
+# These change when a test is added, so only a budget can hold them.
+_UNSTEADY_COUNTS = {"calls_captured", "fallbacks_to_eager"}
 
 
 class Subjects:
@@ -25,6 +25,7 @@ class Subjects:
         self._waiting: list[Model] = []
         self._models: dict[str, Model] = {}
         self._probes = {entry.model.name: entry.model.probes for entry in entries}
+        self._budgets = {entry.model.name: entry.budgets for entry in entries}
         self._calls: dict[str, Call] = {}
         self._done: dict[str, dict[str, Record]] = {entry.model.name: {} for entry in entries}
         for entry in entries:
@@ -71,7 +72,7 @@ class Subjects:
             del done[checked[0].name]
             self._plan(replace(self._models[checked[0].name], probes=self._probes[subject]))
             return None
-        whole = _merge(subject, records)
+        whole = _merge(subject, records, self._budgets[subject])
         if self._training and checked and not whole.measurements["gradients"]:
             return replace(whole, caveats=(*whole.caveats, "eager gives it no gradient to compare"))
         return whole
@@ -97,13 +98,14 @@ def _as_an_example(probe: Record) -> Record:
     return replace(probe, status=status, causes=wrong or tuple(causes))
 
 
-def _merge(subject: str, records: Sequence[Record]) -> Record:
+def _merge(subject: str, records: Sequence[Record], budgets: Mapping[str, int]) -> Record:
     checked = [record for record in records if record.status is not Status.NOT_CHECKED]
     failed = [r for r in checked if r.causes or any(probe.causes for probe in r.probes)]
     first = (failed or checked or records)[0]
     breaks = tuple(dict.fromkeys(site for record in records for site in record.breaks))
     counters = {name: _most(name, records) for r in records for name in r.counters}
-    counters = {name: n for name, n in counters.items() if name not in _UNSTEADY_COUNTS}
+    unheld = _UNSTEADY_COUNTS - budgets.keys()
+    counters = {name: n for name, n in counters.items() if name not in unheld}
     places = len({site.place for site in breaks})
     counters.update({"breaks": max(places, counters["breaks"])} if counters else {})
     unchecked = (record for record in records if checked and record not in checked)
