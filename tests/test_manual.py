@@ -59,6 +59,18 @@ def test_the_noxfile_of_init_loads_without_compilegate(tmp_path):
     assert execute([sys.executable, "-I", "-S", "noxfile.py"], tmp_path).code == 0
 
 
+@pytest.mark.parametrize("remotes", [None, "release/2"])
+def test_the_workflow_of_init_stores_the_results_of_the_default_branch(tmp_path, remotes):
+    execute(["git", "init", "--initial-branch=master"], tmp_path)
+    if remotes:
+        origin = "refs/remotes/origin"
+        execute(["git", "symbolic-ref", f"{origin}/HEAD", f"{origin}/{remotes}"], tmp_path)
+    list(scaffold(tmp_path))
+    workflow = (tmp_path / ".github" / "workflows" / "compilegate.yml").read_text()
+    named = re.findall(r"(?:branches: \['|refs/heads/)([\w/]+)", workflow)
+    assert named == [remotes or "master"] * 3
+
+
 def test_the_tutorial_does_what_it_says(tmp_path):
     env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     python = execute([sys.executable, "-m", "compilegate", "env", "custom"], ROOT).out.split()[-1]

@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 from ..catalog.project import DATA, own_table
+from ..envs.git import default_branch
 from ..support.console import say
 from ..support.errors import UsageError
 from ..support.files import read_text, shown, write_text
@@ -40,9 +41,10 @@ def scaffold(root: Path) -> Iterator[str]:
     own, _ = own_table(pyproject)
     configured = bool(own.configs or own.suites) or own.builtin_configs is not None
     extended = "" if configured else _with_table(pyproject)
-    workflow = (
-        (_TEMPLATES / "workflow.yml").read_text().replace("COMPILEGATE_SOURCE", _own_source())
-    )
+    workflow = (_TEMPLATES / "workflow.yml").read_text()
+    workflow = workflow.replace("COMPILEGATE_SOURCE", _own_source())
+    if re.fullmatch(r"[\w./-]+", branch := default_branch(root)):
+        workflow = workflow.replace("[main]", f"['{branch}']").replace("/main'", f"/{branch}'")
     files = {
         "noxfile.py": _REGISTER,
         "pins/torch.txt": read_text(DATA / "pins" / "torch.txt"),

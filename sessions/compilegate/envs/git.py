@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..support import commands
@@ -42,6 +42,20 @@ def state_of(folder: Path) -> tuple[str, bool]:
     except commands.CommandFailed:
         return "", False
     return commit, bool(edited or added)
+
+
+def default_branch(folder: Path) -> str:
+    """The remote's, or else ``master`` if there is such a branch, or one is about to be made."""
+    with suppress(commands.CommandFailed):
+        return git("symbolic-ref", "--short", "refs/remotes/origin/HEAD", cwd=folder).partition(
+            "/"
+        )[2]
+    with suppress(commands.CommandFailed):
+        branches = git("branch", "--format=%(refname:short)", cwd=folder).split()
+        branches = branches or [git("branch", "--show-current", cwd=folder)]
+        if "master" in branches and "main" not in branches:
+            return "master"
+    return "main"
 
 
 def require_reachable(url: str) -> None:
