@@ -200,7 +200,7 @@ class Options:
         "in an accuracy run, also count what compiling costs", _REPLAYED | Role.MEASURES)
     probes: tuple[str, ...] = option((), "--probes",
         f"check beyond the example: default, all, none, or any of {', '.join(PROBES)}; "
-        "-NAME leaves one out", _COMPILING,
+        "default,-NAME leaves one out", _COMPILING,
         key="probes", metavar="A,B")
     nopython: bool = option(False, "--nopython", "make a graph break an error", _COMPILING,
         scope={"nopython": lambda run, _: run.nopython})
