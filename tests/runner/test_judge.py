@@ -242,3 +242,8 @@ def test_a_backward_inside_the_forward_is_no_recompile_under_compiled_autograd()
     x = torch.randn(4, requires_grad=True)
     trial = trial_of(forward, x, mode="training", backend="eager", compiled_autograd=True)
     assert accuracy.run(trial, Compiler("eager")).counters["recompiles"] == 0
+
+
+def test_a_new_output_is_never_taken_for_a_number_among_the_inputs():
+    trial = trial_of(lambda x, *gains: [x * gain for gain in gains], torch.ones(4), *[0.5] * 50)
+    assert not trial.observe().passed_through

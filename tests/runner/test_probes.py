@@ -36,11 +36,11 @@ def decay(state, update):
 class Counting(nn.Module):
     def __init__(self):
         super().__init__()
-        self.calls = 0
+        self.calls = ""  # which no torch makes dynamic
 
     def forward(self, x):
-        self.calls += 1
-        return x * self.calls
+        self.calls += "|"
+        return x * len(self.calls)
 
 
 class TwoHeads(nn.Module):
@@ -297,6 +297,7 @@ def test_a_budget_names_the_line():
     assert "torch._dynamo.graph_break()" in said
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="torch 2.6 does not abort")
 def test_an_index_out_of_range_in_a_parallel_loop_fails_one_test():
     with torch._inductor.config.patch({"cpp.threads": 2}):
         tokens = torch.arange(32).view(2, 16)

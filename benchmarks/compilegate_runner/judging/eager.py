@@ -52,6 +52,7 @@ class Eager(Call):
                 )
             return original(callback)
 
+        eval_frame.skip_code(switch.__code__)  # torch 2.6 calls it while dynamo is on
         with stance("force_eager"), mock.patch.object(eval_frame, name, switch):
             yield
 

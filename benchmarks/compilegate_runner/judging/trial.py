@@ -211,7 +211,8 @@ class Trial:
         if self.derives_inputs and self.settings.training:
             with torch.enable_grad():
                 inputs = map_tensors(inputs, lambda t: t.clone() if t.requires_grad else t)
-        versions = {id(tensor): tensor._version for tensor in inputs.tensors().values()}
+        tensors = inputs.tensors()  # held, or an output could get the id of a number's tensor
+        versions = {id(tensor): tensor._version for tensor in tensors.values()}
         start, self.scored = torch._C._autograd._get_sequence_nr(), ()
         with self.context(autocast):
             output = call(member_of(self.subject.module, inputs), inputs)
