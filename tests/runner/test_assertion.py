@@ -331,9 +331,9 @@ def test_cond_still_has_a_reference():
 def test_nothing_replaces_the_backend_in_silence(monkeypatch):
     monkeypatch.setenv("TORCH_BISECT_BACKEND", "eager")
     monkeypatch.setattr("torch._inductor.compiler_bisector.get_env_val", os.environ.get)
-    if hasattr(torch._dynamo.config, "debug_backend_override"):
-        monkeypatch.setattr(torch._dynamo.config, "debug_backend_override", ">=0:eager")
-    with torch.compiler.set_stance(force_backend="eager"):
+    config, name = torch._dynamo.config, "debug_backend_override"
+    override = {name: ">=0:eager"} if hasattr(config, name) else {}
+    with torch.compiler.set_stance(force_backend="eager"), config.patch(override):
         assert checked(Modal(), backend=faulty.wrong_sin).status is Status.FAIL_ACCURACY
     with torch._dynamo.config.patch(suppress_errors=True):
         assert checked(Modal(), backend=faulty.cannot_compile).status is Status.FAIL_TO_RUN

@@ -176,6 +176,24 @@ def test_a_gradient_just_over_its_bound_is_judged_on_other_values_and_in_more_bi
     assert len(judged) == widths
 
 
+def test_more_bits_need_settle_only_the_tensors_that_were_in_doubt():
+    def backend(graph, example_inputs):
+        def run(*args):
+            outputs = graph(*args)
+            if (args[0] == 0).all():
+                is_wide = outputs[0].dtype is torch.float64
+                outputs[is_wide].register_hook(lambda slope: slope * (1.5 if is_wide else 1.00003))
+            return outputs
+
+        return run
+
+    def with_chaos(x, y):
+        return x * 2, (y * 1e17).sin() / 1e17
+
+    inputs = [torch.rand(4, 512, requires_grad=True) for _ in "xy"]
+    assert record_of(with_chaos, inputs, ("values",), backend, True).probes[0].cause == ""
+
+
 def test_a_variant_on_which_eager_never_ends_is_dropped(monkeypatch):
     def grown(x):
         while x.abs().max() < 1:

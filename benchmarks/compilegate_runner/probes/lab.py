@@ -151,10 +151,10 @@ class Lab:
             wider = trial
             while wider.precision is not torch.float64 and _is_open(record):
                 wider = widened(wider)
-                record = _answer(self._compare(wider, variant, probe)) or record
+                record = _settled(record, self._compare(wider, variant, probe))
             if stand_in and record.status is Status.NO_SIGNAL:
                 again = self._compare(trial.of(stand_in.batches), stand_in, probe)
-                record = _answer(again) or record
+                record = _settled(record, again)
         return record
 
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
@@ -198,8 +198,13 @@ def _is_open(record: Record) -> bool:
     return record.status is Status.NO_SIGNAL or _is_marginal(record)
 
 
-def _answer(record: Record | None) -> Record | None:
-    return record if record and record.status in (Status.PASS, Status.FAIL_ACCURACY) else None
+def _settled(doubt: Record, by: Record | None) -> Record:
+    """A second comparison need not see the tensors that have passed the first."""
+    if by is None or by.status in (Status.PASS, Status.FAIL_ACCURACY):
+        return by or doubt
+    blind, doubted = ({cause.tensor for cause in each.causes} for each in (by, doubt))
+    sees_them = by.status is Status.NO_SIGNAL and blind.isdisjoint(doubted)
+    return replace(by, status=Status.PASS, causes=()) if sees_them else doubt
 
 
 def _is_marginal(record: Record) -> bool:
