@@ -8,14 +8,15 @@ import os
 import resource
 import signal
 import sys
-import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
 from .kernels.keeping import keep_kernels
+from .kernels.toolchain import getting_ready
 from .processes import resources, starting
 from .processes.assignment import Assignment
 from .processes.pool import Abandoned, Limits, Pool
@@ -138,7 +139,6 @@ def _triage(
 def _preload(job: Job) -> None:
     gc.disable()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = job.toolchain_cache
-    warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks", DeprecationWarning)
     import torch
 
     threads = torch.get_num_threads()
@@ -147,7 +147,9 @@ def _preload(job: Job) -> None:
     from .tasks import accuracy, preflight  # noqa: F401
 
     keep_kernels(job.kernel_store, job.scratch, job.settings.device)
-    preflight.warm_up(job)
+    builds = job.settings.uses_inductor and job.settings.device == "cpu"
+    with getting_ready() if builds else nullcontext():
+        preflight.warm_up(job)
     torch.set_num_threads(threads)
     starting.collect_seldom()
 

@@ -11,10 +11,9 @@ import re
 import sys
 import tempfile
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from torch.utils import _python_dispatch
 from .. import devices
 from ..failures import cause_of
 from ..kernels.keeping import joint_builds_used, keep_kernels
+from ..kernels.toolchain import getting_ready
 from ..models.subject import Inputs, Subject
 from ..processes import logs, resources, starting
 from ..processes.assignment import Assignment
@@ -32,6 +32,7 @@ from ..processes.notes import Note
 from ..processes.pool import DUMP_STACK, Limits, Pool
 from ..protocol import Job, Model, Settings
 from ..records import Record, Status
+from ..tasks.preflight import import_inductor
 from . import sending
 from .checks import Check
 
@@ -45,6 +46,7 @@ def run(checks: Sequence[Check], kernel_store: str) -> list[Record]:
         job = Job(checks[0].settings, models, scratch, kernel_store=kernel_store)
         kept = (kernel_store, _notes().name)
         if _can_fork(checks[0].settings):
+            _warm_up("inductor" if checks[0].settings.uses_inductor else "aot_eager", kept)
             return _in_workers(job, functools.partial(_fork, checks, kept))
         parcel = Path(scratch, "checks.pickle")
         try:
@@ -80,10 +82,7 @@ def _can_fork(settings: Settings) -> bool:
         or any(map(devices.count, _ACCELERATORS))
     ):
         return False
-    if not _autograd_survives_a_fork():
-        return False
-    _warm_up("inductor" if settings.uses_inductor else "aot_eager")
-    return True
+    return _autograd_survives_a_fork()
 
 
 @functools.cache
@@ -95,21 +94,7 @@ def _autograd_survives_a_fork() -> bool:
             torch.ones((), device="cpu", requires_grad=True).neg().backward()
 
     backward()
-    with _forking():
-        if not (pid := os.fork()):
-            try:
-                backward()
-                os._exit(0)
-            finally:
-                os._exit(1)
-    return os.waitpid(pid, 0)[1] == 0
-
-
-@contextmanager
-def _forking() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks")
-        yield
+    return os.waitpid(starting.bare_fork(backward), 0)[1] == 0
 
 
 @functools.cache
@@ -127,7 +112,9 @@ def _in_workers(job: Job, start: Callable[[Assignment], int]) -> list[Record]:
         records = sorted(pool.run(limits), key=lambda record: record.name)
     finally:
         pool.kill_all()
-    for record in records:
+    # A training step, say, raises without gradients, and that traceback would only mislead.
+    ran = [record for record in records if record.status is not Status.EAGER_1ST_RUN_FAIL]
+    for record in ran or records:
         sys.stderr.write(logs.tail(Path(record.log)).decode(errors="replace"))
     return records
 
@@ -163,8 +150,7 @@ def _fork(checks: Sequence[Check], kept: tuple[str, str], assignment: Assignment
         sys.stdout = sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         _on_a_new_thread(functools.partial(_work, checks[assignment.model], kept, assignment))
 
-    with _forking():
-        return starting.fork(work, assignment)
+    return starting.fork(work, assignment)
 
 
 def _on_a_new_thread(work: Callable[[], None]) -> None:
@@ -185,11 +171,19 @@ def _on_a_new_thread(work: Callable[[], None]) -> None:
 
 
 @functools.cache
-def _warm_up(backend: str) -> None:
-    """What the compiler sets up on first use is then paid for once, and not by every fork."""
+def _warm_up(backend: str, kept: tuple[str, str]) -> None:
+    """What the compiler sets up on first use is then paid for once, and not by every fork.
+
+    The model needs no kernel, since this process would precompile a header of its own for one.
+    """
     config = torch._inductor.config
     passes = {name: None for name in config.get_config_copy() if re.search("custom.*_pass$", name)}
-    with torch.inference_mode(False), config.patch(passes), torch.enable_grad():
-        subject = Subject(torch.nn.LayerNorm(32), Inputs.of(torch.arange(64.0).view(2, 32)), 2)
-        settings = Settings(backend=backend, mode="training", iterations=1)
-        Check(subject, Model("", "call", ""), settings, backend).run(in_the_users_process=True)
+    with ExitStack() as stack:
+        if backend == "inductor":
+            stack.enter_context(getting_ready(lambda: keep_kernels(*kept, "cpu")))
+            import_inductor()
+        with torch.inference_mode(False), config.patch(passes), torch.enable_grad():
+            rows = Inputs.of(torch.arange(64.0).view(2, 32))
+            subject = Subject(torch.nn.Linear(32, 32, bias=False), rows, 2)
+            settings = Settings(backend=backend, mode="training", iterations=1)
+            Check(subject, Model("", "call", ""), settings, backend).run(in_the_users_process=True)

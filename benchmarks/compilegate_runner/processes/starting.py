@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -23,9 +24,7 @@ _SECONDS_FOR_A_HOOK = 3
 
 
 def fork(work: Callable[[Assignment], None], assignment: Assignment, *private_fds: int) -> int:
-    sys.stdout.flush()
-    sys.stderr.flush()
-    if pid := os.fork():
+    if pid := _fork():
         with suppress(OSError):  # both sides do this, so that neither can win a race
             os.setpgid(pid, pid)
         return pid
@@ -44,6 +43,25 @@ def fork(work: Callable[[Assignment], None], assignment: Assignment, *private_fd
         work(assignment)
 
     return run_to_the_end(start)
+
+
+def bare_fork(work: Callable[[], object]) -> int:
+    """It runs no exit hook and prints no error. Its status says whether ``work`` raised."""
+    if pid := _fork():
+        return pid
+    try:
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _fork() -> int:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*use of fork.. may lead to deadlocks")
+        return os.fork()
 
 
 def collect_seldom() -> None:

@@ -80,6 +80,21 @@ def describe(device: str) -> dict[str, Any]:
     }
 
 
+def import_inductor() -> None:
+    """With what it would import or work out only later, and so once in every fork."""
+    _import_each(["torch._inductor.compile_fx", "torch._inductor.codegen.triton"])
+    _import_each(["sympy.physics.units", "sympy.tensor.tensor"])  # for its first `simplify`
+    for key in ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key"):
+        with suppress(Exception):  # digests of all of torch and Triton, for their caches' keys
+            pkgutil.resolve_name(key)()
+
+
+def _import_each(modules: list[str]) -> None:
+    for name in dict.fromkeys(modules):
+        with suppress(Exception):  # the worker that needs it will fail with the same error
+            importlib.import_module(name)
+
+
 def warm_up(job: Job) -> None:
     """Import, in the parent, what every worker would otherwise import for itself.
 
@@ -96,16 +111,9 @@ def warm_up(job: Job) -> None:
         modules += filter(
             None, (one.config["module"] for one in job.models if one.source == RECORDED)
         )
+    _import_each(modules)
     if job.settings.uses_inductor:
-        modules += ["torch._inductor.compile_fx", "torch._inductor.codegen.triton"]
-        modules += ["sympy.physics.units"]  # which sympy imports when it first simplifies
-    for name in dict.fromkeys(modules):
-        with suppress(Exception):  # the worker that needs it will fail with the same error
-            importlib.import_module(name)
-    if job.settings.uses_inductor:  # digests of all of torch and Triton, for their caches' keys
-        for key in ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key"):
-            with suppress(Exception):
-                pkgutil.resolve_name(key)()
+        import_inductor()
     with suppress(Exception):
         _import_for(job)
     if job.settings.device != "cpu":
