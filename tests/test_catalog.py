@@ -249,6 +249,7 @@ def test_a_table_as_people_save_it(repo, encoding):
         ("plan dynamo_eager_torchbench-3", "Did you mean 'dynamo_eager_torchbench"),
         ("bench tim", "Did you mean 'timm'"),
         ("bench timm --only mobilenetv2", "Did you mean 'mobilenetv2_100'"),
+        ("bench timm --only repvgg_a2,ghostnet_100", "Repeat the flag"),
         ("bench timm -k nothing", "selection is empty"),
         ("bench timm -k (", "no regular expression"),
         ("bench timm --backnd eager", "Did you mean '--backend'"),

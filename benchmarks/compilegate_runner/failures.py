@@ -32,8 +32,16 @@ def cause_of(error: BaseException) -> Cause:
     # A generated file has another name in every run.
     written = [frame for frame in frames if len(Path(frame.filename).stem) < 40 and frame.line]
     place = f"{Path(written[-1].filename).name}:{written[-1].name}" if written else ""
-    text = shortened(": ".join([kind, *lines[:1]]), 400)
+    text = shortened(": ".join([kind, *lines[:1]]) + _compilers_words(lines), 400)
     return Cause(text, "exception", exception=kind, place=place, source=source)
+
+
+def _compilers_words(lines: list[str]) -> str:
+    """Inductor's first line says only that g++ or one of Triton's workers has failed."""
+    if lines[:1] == ["C++ compile error"]:
+        errors = (line.partition(" error: ")[2] for line in lines)
+        return next((f": {error}" for error in errors if error), "")
+    return f" {lines[-1]}" if lines[:1] == ["An exception occurred in a subprocess:"] else ""
 
 
 def shortened(text: str, most: int) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import signal
+import sys
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Flag, StrEnum, auto
 from typing import Any
 
+_KEPT_LINES = 60  # at each end of one exception's message
 COUNTERS = (
     "calls_captured",
     "unique_graphs",
@@ -220,7 +222,11 @@ class ModelFailure(Exception):
 
     def record(self, name: str) -> Record:
         """Also writes the underlying error to the worker's log."""
-        traceback.print_exception(self.__cause__ or self)
+        for part in traceback.format_exception(self.__cause__ or self):
+            lines = part.splitlines(keepends=True)
+            if len(lines) > 2 * _KEPT_LINES:  # such as a thousand warnings of g++
+                lines[_KEPT_LINES:-_KEPT_LINES] = ["[lines were dropped]\n"]
+            sys.stderr.writelines(lines)
         return Record(name, self.status, (self.cause,))
 
 

@@ -259,6 +259,20 @@ def test_a_whole_training_step_can_be_the_subject(kind):
     assert net.weight.tolist() == before and not optimizer.state and net.weight.grad is None
 
 
+def test_a_pass_prints_no_traceback_and_a_failure_no_endless_one(capfd):
+    def step(x):
+        (x * SHIFT).sin().sum().backward()
+
+    def talkative(graph, inputs):
+        raise RuntimeError("a warning\n" * 5000)
+
+    assert_compiles(step, rows(), backend="eager", probes=[])
+    assert "Traceback" not in capfd.readouterr().err
+    with pytest.raises(AssertionError, match="a warning"):
+        assert_compiles(torch.sin, rows(), backend=talkative, training=False)
+    assert 1 < capfd.readouterr().err.count("a warning") < 500
+
+
 def test_a_model_is_left_as_it_was_however_it_is_reached():
     norm, lazy = nn.BatchNorm1d(8), nn.LazyLinear(8)
     assert checked(lambda x: lazy(NORM(norm(x))), probes=("values",)).status is Status.PASS

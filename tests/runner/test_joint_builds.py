@@ -2,14 +2,19 @@
 
 import multiprocessing
 import os
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 import torch
 from torch._inductor import exc
 from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.compile_worker.subproc_pool import SubprocException
 
+from compilegate.gate.worse import signature
+from compilegate_runner.failures import cause_of
 from compilegate_runner.kernels.keeping import NOTES, STORE, joint_builds_used, keep_kernels, tally
+from helpers import execute
 
 HEADER = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 
@@ -89,9 +94,27 @@ def test_a_joint_build_that_fails_is_repeated_one_by_one(store, tmp_path):
 def with_an_error():
     with pytest.raises(exc.CppCompileError) as raised:  # only the bindings may use Python.h
         kernels(("", "*out = 1;"), ("", "*out = PY_MAJOR_VERSION;"))
-    return str(raised.value)
+    return str(raised.value), cause_of(raised.value).text
 
 
 def test_what_does_not_build_alone_gives_inductors_own_error(store, tmp_path):
-    error = in_a_fork(with_an_error, store, tmp_path)
+    error, cause = in_a_fork(with_an_error, store, tmp_path)
     assert "PY_MAJOR_VERSION" in error and "joint" not in error
+    assert "PY_MAJOR_VERSION" in cause and signature(cause) == "CppCompileError: C++ compile error"
+
+
+def test_the_cause_of_a_workers_failure_is_its_last_line():
+    cause = cause_of(SubprocException("Traceback:\n  File 'a.py'\nValueError: no such block\n"))
+    assert cause.text.endswith("subprocess: ValueError: no such block")
+    assert signature(cause.text).endswith("subprocess:")  # as earlier baselines have it
+
+
+def test_a_first_assertion_precompiles_one_header(tmp_path):
+    (script := tmp_path / "user.py").write_text(
+        "import torch\n"
+        "from compilegate.testing import assert_compiles\n"
+        "assert_compiles(torch.sin, torch.randn(4), training=False, probes=[])\n"
+    )
+    env = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(tmp_path)}
+    assert execute([sys.executable, script], tmp_path, env).code == 0
+    assert len(list(tmp_path.rglob("*.gch"))) == 1

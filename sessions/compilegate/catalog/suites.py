@@ -109,6 +109,8 @@ class Suite:
             if self.has_checkout and name.isidentifier():
                 model = Model(name, "checkout", name, 4, seconds=seconds, gigabytes=gigabytes)
                 return Entry(model, listed=False)
+            if len(parts := name.replace(",", " ").split()) > 1 and parts[0] in self.entries:
+                raise UsageError(f"{name[:80]!r} is several models. Repeat the flag for each.")
             if not self.entries:
                 raise UsageError(f"unknown model {name!r}. Name one as file.py:factory.")
             raise unknown("model", name, self.entries, f"suite {self.name}")

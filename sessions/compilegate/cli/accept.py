@@ -19,8 +19,8 @@ EXAMPLES = (".compilegate/results", "downloads/ --accept-failures")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("results", nargs="+", type=Path, help="results files, or folders of them")
-    add("--accept-failures", action="store_true", help="also record new failures as expected")
-    add("--durations", action="store_true", help="record times and memory too; this moves shards")
+    add("--accept-failures", action="store_true", help="also store new failures as expected")
+    add("--durations", action="store_true", help="store times and memory too; this moves shards")
     add("--dry-run", action="store_true", help="show the diff, and write nothing")
     add("--baselines", metavar="DIR", default="", help="write to this overlay (default: the run's)")
 

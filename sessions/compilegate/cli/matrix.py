@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="keep these configs",
     )
-    add("--runnable", action="store_true", help="leave out the jobs that have no runner or target")
+    add("--runnable", action="store_true", help="leave out the jobs that have no machine or target")
     add("--missing", action="store_true", help="keep the runnable jobs that lack a row or target")
 
 

@@ -1,4 +1,4 @@
-"""Put the rows and targets that the baselines lack on a branch. No failure is recorded."""
+"""Put the rows and targets that the baselines lack on a branch. No failure is accepted."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def run(results: list[Path], pr: bool, remote: str, base: str | None) -> int:
 def _record(
     project: Project, runs: Sequence[Results], branch: Branch, pull: PullRequest | None
 ) -> None:
-    """Rows and targets that exist stay as they are, and no failure is recorded."""
+    """Rows and targets that exist stay as they are, and no failure is accepted."""
     by_layers: dict[tuple[Path, ...], list[Results]] = {}
     for run in runs:
         by_layers.setdefault(layers_of(project, run), []).append(run)

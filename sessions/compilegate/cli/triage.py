@@ -44,7 +44,7 @@ EXAMPLES = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("target", help="a session or a suite, with --only; or a results folder")
+    add("target", metavar="WHAT", help="a session or a suite, with --only; or a results folder")
     add("--newest", action="store_true", help="also run the reproducer with the newest torch")
     add(
         "--attach",

@@ -141,6 +141,7 @@ def growth(was: Cause | None, now: Cause) -> str:
 def signature(text: str) -> str:
     """A message without what varies between runs and machines: paths, addresses and figures."""
     text = re.sub(r": (RMS error|error at \[).*", "", printable(text))
+    text = re.sub(r"(C\+\+ compile error|occurred in a subprocess:).*", r"\1", text)
     text = re.sub(r"(?<![\w.])/[\w./+-]+/", "", text)
     if text.startswith(("killed by", "exited with")):
         return text

@@ -38,7 +38,7 @@ _REASONS = {
         "a factory can mark its own inputs and set torch's options; see also --dynamic-batch-only"
     ),
     "--enable-activation-checkpointing --quantization --part": (
-        "build that variant of the model in a factory, and pass --only file.py:factory"
+        "build that form of the model in a factory, and pass --only file.py:factory"
     ),
     "--disable-split-reductions": "pass -c split_reductions=False",
     "--disable-persistent-reductions": "pass -c triton.persistent_reductions=False",
@@ -63,7 +63,7 @@ _REASONS = {
     "--quiet -q": "a model's output already goes to its log",
     "--profile-details --export-perfdoctor --profile_dynamo_cache_lookup "
     "--profile-dynamo-cache-lookup --snapshot-memory --snapshot_memory": (
-        "pass --export-profiler-trace; a timed run always records peak memory"
+        "pass --export-profiler-trace; a timed run always measures peak memory"
     ),
     "--find-batch-sizes --per_process_memory_fraction": (
         "batch sizes are data: set them in the suite, or with --batch-size-file"

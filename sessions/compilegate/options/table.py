@@ -186,7 +186,7 @@ class Options:
         "restrict the CPU's instruction set, and check that torch obeyed", _COMPILING, key="isa",
         scope={"avx2": lambda run, _: run.isa == "avx2",
             "avx512": lambda run, _: run.isa == "avx512"})
-    disable_cudagraphs: bool = option(False, "--disable-cudagraphs", "do not record CUDA graphs",
+    disable_cudagraphs: bool = option(False, "--disable-cudagraphs", "do not use CUDA graphs",
         _COMPILING, scope={"no_cudagraphs": lambda run, _: run.disable_cudagraphs
             and (run.device, run.backend) == ("cuda", "inductor")})
     channels_last: bool = option(False, "--channels-last",
