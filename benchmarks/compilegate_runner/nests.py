@@ -14,11 +14,15 @@ from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from decimal import Decimal
+from fractions import Fraction
+from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from .tensors import is_wrapper
 
 PLAIN = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
 _NAMED = (type, ModuleType, enum.Enum, torch.layout, torch.memory_format, torch.Generator)
@@ -83,23 +87,32 @@ def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
         if id(part := waiting.pop()) in seen:
             continue
         seen[id(part)] = part
-        if is_actor(part) or type(part) is object or type(part).__module__ in _UNIQUE:
+        if is_actor(part) or _is_unique(part):
             memo[id(part)] = part
         elif isinstance(part, Tensor):
-            memo[id(part)] = part if part.is_meta else _like(part, change(part))
+            memo[id(part)] = part if part.is_meta else _like(part, change)
         else:
             waiting += [member for _, member in _members(part)][::-1]
     return copy.deepcopy(value, memo)
 
 
-def _like(old: Tensor, new: Tensor) -> Tensor:
-    """With the class and the marks that a model may ask about."""
-    if new is old or type(new) is not Tensor:
+def _is_unique(value: Any) -> bool:
+    if isinstance(value, MappingProxyType):
+        return not tensors_in(value)
+    return type(value) in (object, ModuleType) or type(value).__module__ in _UNIQUE
+
+
+def _like(old: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """With the class, the marks and the gradient that a model may ask about."""
+    new = change(old)
+    if new is old or is_wrapper(old) or is_wrapper(new):
         return new
-    if type(old) is nn.Parameter and new.is_leaf:
-        new = nn.Parameter(new, new.requires_grad)
-    if type(old) in (Tensor, nn.Parameter):
-        vars(new).update({k: v for k, v in vars(old).items() if not k.startswith("_dynamo")})
+    if type(new) is Tensor and type(old) is not Tensor and new.is_leaf:
+        new = Tensor._make_subclass(type(old), new, new.requires_grad)
+    vars(new).update({k: v for k, v in vars(old).items() if not k.startswith("_dynamo")})
+    if old.is_leaf and new.is_leaf and old.grad is not None:
+        gradient = change(old.grad).detach()
+        new.grad = gradient if (gradient.shape, gradient.dtype) == (new.shape, new.dtype) else None
     return new
 
 
@@ -111,8 +124,12 @@ def is_actor(value: Any) -> bool:
 def as_tensor(value: Any) -> Tensor | None:
     """A copy of a real number or of an array of numbers."""
     numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
-        return torch.from_numpy(numpy.array(value))
+    if numpy and hasattr(type(value), "__array_interface__"):  # which a PIL image has too
+        array = numpy.array(value)
+        if array.dtype.kind in "biufc":
+            return torch.from_numpy(array)
+    if isinstance(value, Decimal | Fraction):
+        value = float(value)
     return torch.tensor(value) if isinstance(value, float | complex) else None
 
 

@@ -15,7 +15,8 @@ OWN_DTYPES = "own"  # in place of a dtype: whatever the model and its inputs hav
 # In the order in which they run: first those that can use the example's graph as it is.
 PROBES = (
     *("metadata", "steps", "values", "errors"),
-    *("sizes", "layouts", "scalars", "overlap", "dtypes", "dropout", "random", "layers"),
+    *("sizes", "layouts", "scalars", "overlap", "gradients", "weights"),
+    *("dtypes", "dropout", "random", "layers"),
 )
 DEFAULT_PROBES = tuple(name for name in PROBES if name not in ("errors", "dtypes"))
 SCRIPT = "script"  # beside an example, a script is reported as a probe is, with counts of its own

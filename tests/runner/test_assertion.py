@@ -3,14 +3,18 @@
 import argparse
 import dataclasses
 import functools
+import io
 import itertools
 import os
 import re
 import subprocess
 import sys
 import time
+import types
+from decimal import Decimal
 
 import faulty
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -717,3 +721,142 @@ def test_a_known_small_error_on_the_example_excuses_no_large_one_at_other_sizes(
     known = re.search("known='(.*)'", said)[1]
     assert_compiles(torch.sin, rows(), backend=by_size(1.0002), known=known, **how)
     assert "probe sizes" in failure(torch.sin, rows(), backend=by_size(-5), known=known, **how)
+
+
+def with_a_side_output(side):
+    layer = nn.Linear(8, 8)
+    return lambda x: ((h := layer(x)) + torch.tanh(h), side(h))
+
+
+class Gained(nn.Linear):
+    def __init__(self, gain):
+        super().__init__(8, 8)
+        self.gain = nn.Parameter(torch.full((8,), gain))
+
+    def forward(self, x):
+        return x + self.gain * ((h := super().forward(x)) + torch.tanh(h))
+
+
+class FirstLayer(nn.Linear):
+    def forward(self, x):
+        return super().forward(x + torch.tanh(x))
+
+
+class Asking(nn.Linear):
+    def forward(self, x):
+        h = super().forward(x)
+        self.balance = torch.tanh(h).mean()
+        if not torch.compiler.is_compiling():
+            self.last = h * 2
+        return h
+
+
+@pytest.mark.parametrize(
+    ("build", "said"),
+    [
+        (lambda: with_a_side_output(lambda h: (h * 1e4).square().sum()), r"output\[0\] alone"),
+        (lambda: with_a_side_output(lambda h: h.softmax(-1).mul_(100)), "^gradient of"),
+        (lambda: FirstLayer(8, 8), "require a gradient: step 1: gradient of input 0"),
+        (lambda: Asking(8, 8), "attribute balance alone"),
+        (lambda: Gained(0.0), "start at zero"),
+    ],
+)
+def test_nothing_hides_a_wrong_gradient(build, said):
+    torch.manual_seed(0)
+    model, probes = build(), ("gradients", "weights")
+    assert checked(model, probes=probes).status is Status.PASS
+    wrong = checked(model, backend=faulty.cut_tanh, probes=probes)
+    assert re.search(said, str(wrong.causes[0]))
+    assert not isinstance(model, Gained) or not model.gain.any()
+
+
+def test_a_last_layer_of_zeros_does_not_blind_the_example():
+    last = nn.Linear(8, 8, bias=False)
+    nn.init.zeros_(last.weight)
+    only_the_fault_is_red(lambda x: last(torch.sin(x)), faulty.wrong_sin, "start at zero")
+    assert not last.weight.any()
+
+
+def test_clipping_within_a_step_hides_no_wrong_scale():
+    net = nn.Linear(8, 8)
+    optimizer = torch.optim.Adam(net.parameters())
+
+    def step(x):
+        optimizer.zero_grad()
+        net(x).cumsum(0).square().sum().backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 0.1)
+        optimizer.step()
+
+    only_the_fault_is_red(step, faulty.steep_cumsum, "the norm of all gradients")
+
+
+def test_memory_that_the_model_never_writes_is_not_compared():
+    def partly(x):
+        torch.rand(64, 8)  # so that freed memory holds something
+        room = x.new_empty(64, 8)
+        room[: len(x)] = torch.sin(x)
+        return room
+
+    def dirty(graph, inputs):
+        return lambda *args: [y.index_fill(0, torch.tensor([63]), 7.0) for y in graph(*args)]
+
+    only_the_fault_is_red(partly, faulty.wrong_sin, "output")
+    assert checked(partly, backend=dirty).status is Status.PASS
+
+
+class Boxes(torch.Tensor):
+    pass
+
+
+def test_inputs_keep_their_class_their_attributes_and_their_gradient():
+    boxes, weight = rows().as_subclass(Boxes), nn.Parameter(rows())
+    boxes.scale, weight.grad = 2.0, rows()
+
+    def model(xp, boxes, weight, table):
+        return xp.sin(boxes.as_subclass(torch.Tensor) * boxes.scale + weight.grad) * table["by"]
+
+    arguments = (torch, boxes, weight, types.MappingProxyType({"by": 2}))
+    only_the_fault_is_red(model, faulty.wrong_sin, "output", arguments)
+
+
+def test_arrays_are_varied_and_a_mapped_file_is_not_written(tmp_path):
+    def stale(graph, inputs):
+        first = []
+        return lambda *args: (first or first.append(graph(*args)) or first)[0]
+
+    bank = numpy.memmap(tmp_path / "bank", "float32", "w+", shape=(4, 8))
+
+    def model(array):
+        torch.compiler.disable(bank.__iadd__)(array)
+        return torch.from_numpy(array).sin()
+
+    only_the_fault_is_red(model, stale, "step 2", (rows().numpy(),))
+    assert not bank.any()
+
+
+class Picture:
+    """Like those of PIL, it shows its pixels only as bytes."""
+
+    def __init__(self, array):
+        self.pixels = io.BytesIO(array.tobytes())
+
+    @property
+    def __array_interface__(self):
+        return {"shape": (4, 8), "typestr": "|u1", "data": self.pixels.getvalue()}
+
+
+@pytest.mark.parametrize("wrap", [Picture, lambda array: Decimal(int(array.sum()))])
+def test_a_picture_or_a_decimal_is_compared(wrap):
+    def model(x):
+        return x + 1, torch.compiler.disable(wrap)((torch.sin(x) * 99 + 99).byte().numpy())
+
+    only_the_fault_is_red(model, faulty.wrong_sin, r"output\[1\]")
+
+
+def test_a_lazy_norm_is_checked_and_stays_lazy():
+    norm = nn.LazyBatchNorm1d()
+    assert checked(norm).status is Status.PASS and norm.has_uninitialized_params()
+
+
+def test_a_model_with_no_graph_is_told_why():
+    assert "RNN" in failure(nn.GRU(8, 8), rows(), backend="eager", training=False)

@@ -22,7 +22,7 @@ from .checks import Check
 
 def pack(checks: Sequence[Check], kept: tuple[str, str], parcel: Path) -> None:
     """Raises if anything cannot be pickled."""
-    import cloudpickle  # type: ignore[import-not-found, unused-ignore]
+    from ..pickling import Pickler  # late: only this needs cloudpickle
 
     backend = checks[0].backend
     # A name that the user has registered is unknown to the other process.
@@ -30,7 +30,7 @@ def pack(checks: Sequence[Check], kept: tuple[str, str], parcel: Path) -> None:
     sent = [check if known else replace(check, backend=lookup_backend(backend)) for check in checks]
     with parcel.open("wb") as file:
         in_force = switches.taken(with_the_compilers=True)
-        cloudpickle.dump((in_force, kept, sent, list(map(_fingerprint, sent))), file)
+        Pickler(file).dump((in_force, kept, sent, list(map(_fingerprint, sent))))
 
 
 def unpack(parcel: Path, index: int) -> tuple[Check, tuple[str, str]]:

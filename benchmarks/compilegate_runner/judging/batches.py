@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from ..models.subject import Inputs, Subject
 from ..nests import map_tensors
@@ -27,6 +28,9 @@ def other_values(batch: Inputs) -> Inputs:
         return tensor * 0.875 if _has_fractions(tensor) else tensor.clone()
 
     varied: Inputs = map_tensors(batch, through_storage(shrink))
+    for array in {id(leaf): leaf for leaf in pytree.tree_leaves([*vars(varied).values()])}.values():
+        if type(array).__name__ == "ndarray" and array.dtype.kind == "f" and (array % 1).any():
+            array *= 0.875
     tensors = {id(each): each.detach() for each in varied.tensors().values() if is_plain(each)}
     for change in (_rotate_rows, _move):
         if not same_inputs(batch, varied):

@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..records import Cause, Record, Status
+from ..records import Cause, ModelFailure, Record, Status
 from ..tensors import dense, same_bits
 from . import signal
+from .backward import NORM
 from .bounds import Bound
 from .differences import (
     ABSENT,
@@ -25,6 +26,7 @@ from .observation import Key, Observation
 from .precisions import coarsest
 from .references import References, floor_of
 from .trial import Trial
+from .unwritten import unwritten
 
 _Pairs = Mapping[Key, tuple[Any, Any]]
 
@@ -50,11 +52,33 @@ class Judge:
 
     def compare(self, compiled: Observation) -> Record:
         """The status, with every mismatch as a cause."""
+        try:
+            record = self._compare(compiled)
+            if not (record.causes and self._finds_unwritten_memory()):
+                return record
+        except ModelFailure as failure:
+            differs = failure.status is Status.EAGER_TWO_RUNS_DIFFER
+            if not (differs and self._finds_unwritten_memory()):
+                raise
+        return self._compare(compiled)
+
+    def _finds_unwritten_memory(self) -> bool:
+        """If so, every run from now on has zeros there."""
+        trial = self._trial
+        if trial.model.origin != "user" or trial.unwritten or not (masks := unwritten(trial)):
+            return False
+        self._trial, self._references = trial.of(trial.batches), None
+        self._trial.unwritten = masks
+        self.eager.blank_out(masks)
+        return True
+
+    def _compare(self, compiled: Observation) -> Record:
+        compiled.blank_out(self._trial.unwritten)
         pairs = pair_up(compiled, self.eager)
         differing = {
             key: pair
             for key, pair in pairs.items()
-            if not same_bits(*pair) and not self._is_beside_the_point(key, *pair)
+            if not same_bits(*pair) and not self._is_beside_the_point(key, pair, compiled)
         }
         causes = {k: cause for k in differing if (cause := difference_in_kind(k, *differing[k]))}
         alike = {key: pair for key, pair in differing.items() if key not in causes}
@@ -78,12 +102,15 @@ class Judge:
         self._references.learn_precisions()
         self._references.nudge(self.eager.values())
 
-    def _is_beside_the_point(self, key: Key, got: Any, wanted: Any) -> bool:
-        """Our own loss, or a cache that the model itself fills only when it is not compiled."""
-        if got is not ABSENT and wanted is not ABSENT:
+    def _is_beside_the_point(self, key: Key, pair: tuple[Any, Any], compiled: Observation) -> bool:
+        """What we added to one side, or what the model keeps only when it is not compiled."""
+        asks = self._trial.state.asks_if_compiling
+        if asks and any(t.kind == "state" and t not in compiled.state for t in self._trial.only):
+            return key.kind != "output"
+        if not any(side is ABSENT for side in pair):
             return False
-        is_ours = key.kind == "loss" and self._trial.subject.loss is None
-        return is_ours or (key.kind == "state" and self._trial.state.asks_if_compiling)
+        is_ours = key.kind == NORM or (key.kind == "loss" and self._trial.subject.loss is None)
+        return is_ours or (key.kind == "state" and asks)
 
     def _is_within_the_floor(self, got: Tensor, wanted: Tensor) -> bool:
         """So near to eager, it passes whatever the other references would say."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -64,6 +65,7 @@ class Observation:
     drew_random_numbers: bool = False
     passed_through: set[Key] = field(default_factory=set)
     unowned_weights: int = 0
+    terms: tuple[Key, ...] = ()  # the tensors that our own loss of the first call can have
 
     def keep_outputs(self, output: Any, name: str, step: int | None) -> dict[Key, Any]:
         """Keep a copy of each part of an output, and give the parts themselves."""
@@ -71,6 +73,12 @@ class Observation:
         for key, leaf in parts.items():
             self.outputs[key] = leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
         return parts
+
+    def blank_out(self, masks: Mapping[Key, Tensor]) -> None:
+        for values in (self.outputs, self.state, self.losses, self.gradients):
+            for key in masks.keys() & values.keys():
+                if getattr(values[key], "shape", None) == masks[key].shape:
+                    values[key] = values[key].masked_fill(masks[key].to(values[key].device), 0)
 
     def values(self) -> dict[Key, Any]:
         return {**self.outputs, **self.state, **self.losses, **self.gradients}

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -16,6 +15,7 @@ from torch.utils import _pytree as pytree
 from ..models.subject import Inputs
 from ..nests import leaves
 from ..tensors import Change, dense, is_real, same_bits
+from .backward import noting_norms
 from .eager import Call
 from .observation import Key, Observation
 from .trial import Trial, of_inputs
@@ -73,10 +73,9 @@ class ScriptTrial(Trial):
 
         torch._dynamo.eval_frame.skip_code(recorded.__code__)
         module.forward = functools.wraps(forward, updated=())(recorded)  # for its signature
-        noted = optimizers.noting(torch.autograd.backward)
         with (
             register_optimizer_step_pre_hook(torch.compiler.disable(optimizers.before_step)),
-            mock.patch.object(torch.autograd, "backward", noted),
+            noting_norms(seen, lambda: optimizers.weights().values()),
             torch.inference_mode(settings.grad_mode == "inference_mode"),
             torch.set_grad_enabled(not settings.grad_mode),
         ):
@@ -104,29 +103,13 @@ class _Optimizers:
         self._trial, self._seen = trial, seen
         self._optimizers: dict[torch.optim.Optimizer, None] = {}
         self._inputs: dict[Key, Tensor] = {}
-        self._steps = self._passes = 0
+        self._steps = 0
 
     def note_inputs(self, inputs: Mapping[Key, Tensor]) -> None:
         known = set(map(id, self._inputs.values()))
         for key, tensor in inputs.items():
             if tensor.is_leaf and tensor.requires_grad and id(tensor) not in known:
                 self._inputs[key] = tensor
-
-    def noting(self, backward: Callable[..., None]) -> Callable[..., None]:
-        """Clipping would hide a wrong scale too, so the norm is noted before any can happen."""
-
-        def noted(*args: Any, **kwargs: Any) -> None:
-            backward(*args, **kwargs)
-            self._passes += 1
-            made = [weight.grad for weight in self._weights().values() if weight.grad is not None]
-            norms = [dense(gradient).double().norm() for gradient in made]
-            norms = [norm.to(norms[0].device) for norm in norms] or [torch.zeros(())]
-            when = f"after backward pass {self._passes}"
-            key = Key("norm", "the norm of all gradients", when=when)
-            self._seen.gradients[key] = torch.stack(norms).double().norm().cpu()
-
-        unseen: Callable[..., None] = torch.compiler.disable(noted)  # a forward may call it
-        return unseen
 
     def before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._steps += 1
@@ -135,7 +118,7 @@ class _Optimizers:
 
     def finish(self) -> None:
         self._keep_gradients("at the end")
-        names = {id(weight): key.path for key, weight in self._weights().items()}
+        names = {id(weight): key.path for key, weight in self.weights().items()}
         for number, optimizer in enumerate(self._optimizers, start=1):
             owned = [weight for group in optimizer.param_groups for weight in group["params"]]
             for index, weight in enumerate(owned):
@@ -148,11 +131,11 @@ class _Optimizers:
                         kept = value.detach() if isinstance(value, Tensor) else value
                         self._seen.gradients[key] = kept
 
-    def _weights(self) -> dict[Key, Tensor]:
+    def weights(self) -> dict[Key, Tensor]:
         named = {**self._trial.tensors(), **self._inputs}.items()
         return {key: tensor for key, tensor in named if tensor.is_leaf and tensor.requires_grad}
 
     def _keep_gradients(self, when: str) -> None:
-        for key, weight in self._weights().items():
+        for key, weight in self.weights().items():
             gradient = None if weight.grad is None else dense(weight.grad).clone()
             self._seen.gradients[key._replace(kind="gradient", when=when)] = gradient

@@ -56,6 +56,10 @@ def first_eager_run(trial: Trial) -> FirstRun:
         trial.subject = replace(trial.subject, dropout=None)
         trial.vary(WAYS[0])
         return first_eager_run(trial)
+    if taken and trial.can_be_enlivened():  # a last layer often starts at zero
+        trial.enlivened = True
+        trial.vary(WAYS[0])
+        return first_eager_run(trial)
     chosen = next(iter(taken), None)
     trial.vary(chosen)
     run = taken[chosen] if chosen else _run(trial)
@@ -74,8 +78,7 @@ def _run(trial: Trial) -> FirstRun:
         if refused := _without_gradients(trial, failure):
             trial.unscored |= refused
             return _run(trial)
-        freed = _SPENT_GRAPH.search(str(failure.__cause__))
-        if freed and trial.step == 1 and not trial.steps_itself:
+        if _is_spent(failure) and trial.step == 1 and not trial.steps_itself:
             trial.steps_itself = True
             return _run(trial)
         if trial.running.made == "larger":
@@ -83,6 +86,10 @@ def _run(trial: Trial) -> FirstRun:
             hint = f" (with one more sample in input {grown}; set dynamic_dims if wrong)"
             failure.cause = replace(failure.cause, text=failure.cause.text + hint)
         raise
+
+
+def _is_spent(failure: ModelFailure) -> bool:
+    return bool(_SPENT_GRAPH.search(str(failure.__cause__)))
 
 
 def _without_gradients(trial: Trial, failure: ModelFailure) -> set[Key]:
@@ -101,7 +108,8 @@ def _without_gradients(trial: Trial, failure: ModelFailure) -> set[Key]:
             return False
         return True
 
-    refused = set(filter(is_refused, scored)) if "not implemented" in failure.cause.text else set()
+    in_backward = "not implemented" in failure.cause.text or _is_spent(failure)
+    refused = set(filter(is_refused, scored)) if in_backward else set()
     return refused if refused != scored else set()
 
 

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from .. import devices
 from ..models.subject import Inputs, Subject, member_of
-from ..models.weights import switch_dropout
+from ..models.weights import enliven, has_dead_weights, switch_dropout
 from ..nests import map_tensors, tensors_in
 from ..protocol import OWN_DTYPES, Model, Settings
 from ..state.lending import Loan, State
 from ..state.reach import OPTIMIZER
 from ..tensors import Change, dense, is_wrapper, same_bits, through_storage
+from .backward import noting_norms
 from .batches import Way, dims_to_mark, one_sample_more, other_values
 from .draws import drawing_as_eager_does
 from .eager import Call, Eager
@@ -27,6 +28,7 @@ from .loss import terms_of, weights_behind
 from .observation import Key, Observation
 
 Watch = Collection[Key] | None
+ENLIVENED = "with random values for the weights that start at zero"
 
 
 class Trial:
@@ -51,6 +53,9 @@ class Trial:
         self.notes_layouts = False
         self.scored: tuple[Key, ...] = ()  # the tensors in our own loss of the latest call
         self.unscored: frozenset[Key] = frozenset()  # those for which eager has no gradient
+        self.only: tuple[Key, ...] = ()  # the terms of our own loss, if it is not to have all
+        self.enlivened = False  # in every run, its constant weights get random values
+        self.unwritten: Mapping[Key, Tensor] = {}  # masks of the elements that mean nothing
         self.seconds = 0.0  # of its first eager run
         self.has_dropout = False
         self.draws = False  # random numbers, in some run so far
@@ -109,9 +114,17 @@ class Trial:
     @contextmanager
     def lent(self, change: Change = torch.clone, *, watching: bool = False) -> Iterator[Loan]:
         """The model in its mode, and with copies of its tensors, until the block ends."""
-        with self.state.lent(self._after_cast(change), watching=watching) as loan:
+        with ExitStack() as loans:
+            if self.enlivened:
+                loans.enter_context(self.state.lent(torch.clone))
+                for module in self.state.modules():
+                    enliven(module)
+            loan = loans.enter_context(self.state.lent(self._after_cast(change), watching=watching))
             self._set_mode()
             yield loan
+
+    def can_be_enlivened(self) -> bool:
+        return not self.enlivened and any(map(has_dead_weights, self.state.modules()))
 
     def tensors(self) -> dict[Key, Tensor]:
         """All that the model can reach."""
@@ -151,13 +164,18 @@ class Trial:
             for key, tensor in {**met, **before}.items():
                 seen.initial[key] = loan.originals.get(id(tensor), tensor)
             self._keep_state(seen, {**made, **state}, loan, watch)
+        seen.blank_out(self.unwritten)
         return seen
 
-    def _loss(self, output: Any, kept: Mapping[Key, Tensor]) -> Tensor | None:
+    def _loss(self, output: Any, kept: Mapping[Key, Tensor], seen: Observation) -> Tensor | None:
         if self.subject.loss is not None:
             return self.subject.loss(output)
         terms = terms_of(output, kept)
-        self.scored = tuple(key for key in terms if key not in self.unscored)
+        usable = tuple(key for key in terms if key not in self.unscored)
+        seen.terms = seen.terms or usable
+        # A model that asks whether it is compiled may keep something on one side only.
+        usual = [key for key in usable if key not in kept or not self.state.asks_if_compiling]
+        self.scored = tuple(key for key in self.only or usual if key in usable)
         return torch.stack([terms[key] for key in self.scored]).sum() if self.scored else None
 
     def _kept_since(self, start: int, inputs: Inputs) -> dict[Key, Tensor]:
@@ -165,7 +183,7 @@ class Trial:
 
         Later calls may add to it, and a backward pass can go through this one's graph only once.
         """
-        if self.model.origin != "user" or self.step > 1 or self.state.asks_if_compiling:
+        if self.model.origin != "user" or self.step > 1:
             return {}
         return {
             key: tensor
@@ -214,7 +232,9 @@ class Trial:
         tensors = inputs.tensors()  # held, or an output could get the id of a number's tensor
         versions = {id(tensor): tensor._version for tensor in tensors.values()}
         start, self.scored = torch._C._autograd._get_sequence_nr(), ()
-        with self.context(autocast):
+        may_step = self.settings.training and self.model.origin == "user"
+        noting = noting_norms(seen, owners.values) if may_step else nullcontext()
+        with self.context(autocast), noting:
             output = call(member_of(self.subject.module, inputs), inputs)
         parts = seen.keep_outputs(output, "output", step)
         for key, leaf in parts.items():
@@ -226,7 +246,7 @@ class Trial:
         if not self.settings.training or self.steps_itself:
             return inputs
         kept = self._kept_since(start, inputs)
-        loss = self._loss(output, kept)
+        loss = self._loss(output, kept, seen)
         if loss is None or not loss.requires_grad:
             return inputs
         seen.losses[Key("loss", "loss", step)] = loss.detach().clone()

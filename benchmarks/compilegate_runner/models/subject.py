@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
@@ -61,6 +62,7 @@ class Subject:
     training: bool | None = None
     dropout: bool | None = None
     usual_dropout: float = 0.0
+    surround: Callable[[], ExitStack] = ExitStack  # sets the globals that a recorded call had
 
     @property
     def examples(self) -> tuple[Inputs, ...]:

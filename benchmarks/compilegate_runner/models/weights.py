@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..protocol import SEED
+from ..tensors import is_plain, is_real, is_wrapper
 from .subject import Subject
 
 _POOL = 1_048_573  # a prime, so that no two rows of a tiled matrix line up
+_NEAR_ZERO = 1e-3
 _DROPOUT_ATTRIBUTES = ("dropout", "drop_prob", "drop_rate", "stochastic_depth_prob")
 
 
@@ -38,16 +41,27 @@ def enliven(module: nn.Module) -> None:
     multiplication and a whole residual branch.
     """
     generator = torch.Generator().manual_seed(SEED)
+    for owner, name, parameter, value in _constants(module):
+        centre, spread = _spread_for(owner, name, parameter, value)
+        noise = torch.randn(parameter.shape, generator=generator, device="cpu")
+        parameter.copy_(centre + spread * noise)
+
+
+def has_dead_weights(module: nn.Module) -> bool:
+    """Such as those that end a LoRA branch, behind which no fault shows until they are trained."""
+    constants = _constants(module)
+    return any("bias" not in name and abs(value) <= _NEAR_ZERO for _, name, _, value in constants)
+
+
+def _constants(module: nn.Module) -> Iterator[tuple[nn.Module, str, torch.Tensor, float]]:
     for owner in module.modules():
         for name, parameter in owner.named_parameters(recurse=False):
-            if not parameter.is_floating_point() or not parameter.numel():
+            if nn.parameter.is_lazy(parameter) or parameter.is_meta or is_wrapper(parameter):
                 continue
-            first = parameter.flatten()[0]
-            if parameter.flatten()[-1] != first or (parameter != first).any():
-                continue
-            centre, spread = _spread_for(owner, name, parameter, float(first))
-            noise = torch.randn(parameter.shape, generator=generator)
-            parameter.copy_(centre + spread * noise)
+            if is_real(parameter) and is_plain(parameter) and parameter.numel():
+                flat = parameter.detach().flatten()
+                if flat[-1] == flat[0] and (flat == flat[0]).all():
+                    yield owner, name, parameter, float(flat[0])
 
 
 def _spread_for(
@@ -57,7 +71,7 @@ def _spread_for(
         # Centred batch norms make a deep random network chaotic: rounding errors grow with every
         # layer until they drown real faults. A positive shift keeps the growth near one.
         return (0.5, 0.05) if name == "weight" else (0.75, 0.1)
-    if abs(value) > 1e-3:
+    if abs(value) > _NEAR_ZERO:
         return value, abs(value) / 20
     is_gain = name != "bias" and parameter.squeeze().dim() <= 1
     return (0.2, 0.02) if is_gain else (0.0, 0.02)

@@ -19,6 +19,7 @@ from ..processes.notes import Note, with_finding
 from ..processes.sharing import MOST_HELPERS, SharedProbes
 from ..records import ModelFailure, Record, Status, all_operators
 from .calls import Dropout, Scalars, Steps
+from .hidden import Gradients, Weights
 from .lab import Lab, Probe, Variant
 from .layers import Layers
 from .randomness import Random
@@ -30,7 +31,7 @@ _PROBES: Mapping[str, type[Probe]] = MappingProxyType(
         kind.__name__.lower(): kind
         for kind in (
             *(Metadata, Steps, Values, Errors, Sizes, Layouts),
-            *(Scalars, Overlap, Dtypes, Dropout, Random, Layers),
+            *(Scalars, Overlap, Gradients, Weights, Dtypes, Dropout, Random, Layers),
         )
     }
 )

@@ -152,7 +152,10 @@ class Loan:
         if isinstance(value, functools._lru_cache_wrapper):
             _forget_tensors(value)
             self._undo.append(functools.partial(_forget_tensors, value))
-        elif _is_mutable_in_c(value) or (isinstance(value, Tensor) and nn.parameter.is_lazy(value)):
+        elif isinstance(value, Tensor) and nn.parameter.is_lazy(value):
+            lazy: Any = type(value)
+            self._stand_ins[id(value)] = lazy(value.requires_grad, value.device, value.dtype)
+        elif _is_mutable_in_c(value):
             with suppress(TypeError):  # a generator cannot be copied
                 self._stand_ins.setdefault(id(value), copy.deepcopy(value))
         elif isinstance(value, Tensor) and (not value.is_leaf or value.is_inference()):
@@ -193,12 +196,18 @@ def _roots(names: Names) -> list[Reached]:
 
 
 def _array(value: Any) -> Tensor | None:
-    return as_tensor(value) if type(value).__name__ == "ndarray" else None
+    return as_tensor(value) if _is_array(value) else None
+
+
+def _is_array(value: Any) -> bool:
+    """A memory map is one if it can be written, since that would reach the user's file."""
+    kind = type(value).__name__
+    return kind == "ndarray" or (kind == "memmap" and value.flags.writeable)
 
 
 def _is_mutable_in_c(value: Any) -> bool:
     from_numpy = type(value).__module__.startswith("numpy")
-    mutable = type(value).__name__ in ("ndarray", "Generator", "RandomState")
+    mutable = _is_array(value) or type(value).__name__ in ("Generator", "RandomState")
     counts = isinstance(value, Iterator) and type(value).__module__ in ("itertools", "builtins")
     return counts or (from_numpy and mutable) or type(value) in (torch.Generator, random.Random)
 

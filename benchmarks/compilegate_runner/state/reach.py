@@ -74,7 +74,7 @@ def is_ours(frame: FrameType) -> bool:
 
 
 def is_the_models(frame: FrameType) -> bool:
-    return not (_is_foreign(frame.f_globals.get("__name__", "")) or is_ours(frame))
+    return not (is_foreign(frame.f_globals.get("__name__", "")) or is_ours(frame))
 
 
 def shared_names(code: CodeType, globals_: dict[str, Any], first: Any = None) -> Iterator[Names]:
@@ -90,16 +90,16 @@ def shared_names(code: CodeType, globals_: dict[str, Any], first: Any = None) ->
     used += [globals_[name] for name in names if name in own and name in globals_]
     used += [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
     for owner in used:
-        if isinstance(owner, ModuleType) and not _is_foreign(owner.__name__):
+        if isinstance(owner, ModuleType) and not is_foreign(owner.__name__):
             yield Names(vars(owner), names)
             members = (vars(owner).get(name) for name in names)
             used += [
                 one for one in members if isinstance(one, type | ModuleType) and one not in used
             ]
         elif isinstance(owner, type):
-            bases = (base for base in owner.__mro__ if not _is_foreign(base.__module__))
+            bases = (base for base in owner.__mro__ if not is_foreign(base.__module__))
             yield from (Names(base, names) for base in bases)
 
 
-def _is_foreign(module: str) -> bool:
+def is_foreign(module: str) -> bool:
     return is_machinery(module) or module.partition(".")[0] == "torch"

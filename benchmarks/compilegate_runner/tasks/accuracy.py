@@ -15,7 +15,7 @@ from ..judging.judge import Judge
 from ..judging.observation import Observation
 from ..judging.scripts import ScriptTrial
 from ..judging.signal import first_eager_run
-from ..judging.trial import Trial
+from ..judging.trial import ENLIVENED, Trial
 from ..nests import leaves, map_tensors
 from ..probes.running import run_probes
 from ..processes.notes import Note
@@ -70,6 +70,8 @@ def _examples(trial: Trial, compiler: Compiler) -> tuple[Record, Compiled | None
     if record.status is Status.PASS and trial.settings.batch_invariant:
         with trial.lent(), compiled.running():
             record = _check_batch_invariance(trial, compiled, record)
+    if trial.enlivened:
+        record = replace(record, causes=tuple(replace(c, variant=ENLIVENED) for c in record.causes))
     record = _as_it_stands(trial, judge, compiler, record)
     return record, None if judge.compiles_itself else compiled
 

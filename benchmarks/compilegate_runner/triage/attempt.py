@@ -49,7 +49,7 @@ def trial_of(program: Program, model: Model) -> Iterator[Trial]:
     batches = [Inputs(tuple(call[:count]), {}) for call in calls]
     subject = Subject(_Module(names["forward"], calls[-1][count:]), batches[0], 1)
     if loss := names.get("loss"):
-        subject = replace(subject, loss=lambda outputs: _if_a_tensor(loss(outputs)))
+        subject = replace(subject, loss=loss)
     row = Model(model.name, "call", "", tolerance=model.tolerance, fixed_batch=True)
     trial = Trial(subject, row, program.settings).of(batches)
     trial.dynamic_dims = {str(index): dim for index, dim in marked_dims(program).items()}
@@ -62,10 +62,6 @@ def trial_of(program: Program, model: Model) -> Iterator[Trial]:
             undo.callback(setattr, holder, attribute, getattr(holder, attribute))
             setattr(holder, attribute, value)
         yield trial
-
-
-def _if_a_tensor(loss: Any) -> Any:
-    return loss if isinstance(loss, Tensor) else None
 
 
 def symptom_of(

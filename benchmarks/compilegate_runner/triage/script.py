@@ -25,7 +25,8 @@ _OPERATORS = MappingProxyType(
 _LOSS = """\
 def loss(outputs):
     real = [out for out in {} if out.requires_grad]
-    return sum((out.flatten() * torch.arange(1, out.numel() + 1, device=out.device).sin()).sum() for out in real)"""  # noqa: E501
+    terms = [(out.flatten() * torch.arange(1, out.numel() + 1, device=out.device).sin()).sum() for out in real]
+    return sum(terms, torch.zeros((), requires_grad=True))"""  # noqa: E501
 
 
 class Script:
@@ -58,7 +59,7 @@ class Script:
             for each in CONFIGS
             if any(name.startswith(each) for name in [*switches, *program.passes])
         ]
-        yield from (f"import {module}" for module in ("torch", *used))
+        yield from (f"import {module}" for module in (*["os"] * bool(self.data), "torch", *used))
         yield from program.imports
         yield ""
         yield from (f"{name} = {self._spell(value)}" for name, value in switches.items())
@@ -68,7 +69,7 @@ class Script:
         if not settings.training:
             yield "torch.set_grad_enabled(False)"
         if self.data:
-            yield f"data = torch.load({DATA!r})"
+            yield f"data = torch.load(os.path.join(os.path.dirname(__file__), {DATA!r}))"
 
     def _forward(self) -> Iterator[str]:
         program = self._program
@@ -226,9 +227,10 @@ class Script:
         if aspect in (Aspect.INPUT, Aspect.GRADIENT, Aspect.MISSING_GRADIENT):
             given = f"inputs[{program.inputs.index(wrong)}]"
             gradient = f"torch.autograd.grad(loss(outputs), {given}, allow_unused=True)[0]"
+            zeros = "materialize_grads=True"
             return {
                 Aspect.INPUT: f"{given}.clone()",
-                Aspect.GRADIENT: f"torch.autograd.grad(loss(outputs), {given})",
+                Aspect.GRADIENT: f"torch.autograd.grad(loss(outputs), {given}, {zeros})",
                 Aspect.MISSING_GRADIENT: f"{gradient} is None",
             }[aspect]
         output = f"outputs[{program.outputs.index(wrong)}]"

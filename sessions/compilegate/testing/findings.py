@@ -61,7 +61,9 @@ def findings_of(records: Iterable[Record]) -> Iterator[Finding]:
                 where = cause.place if cause.kind == "exception" else cause.probe
                 key = (status, cause.kind, cause.exception, where)
                 guards = part.failed_guards[:1] if status == Status.FELL_BACK else ()
-                groups.setdefault(key, []).append(("".join(map(_recompile, guards)), cause))
+                breaks = part.breaks[:1] if status == Status.NO_GRAPH else ()
+                why = "".join([*map(_recompile, guards), *map(_graph_break, breaks)])
+                groups.setdefault(key, []).append((why, cause))
     for (status, *_), members in groups.items():
         causes = list({_where(cause): cause for _, cause in members[::-1]}.values())[::-1]
         yield _finding(status, members[0][1], causes, members[0][0])
@@ -115,14 +117,14 @@ def _where(cause: Cause) -> tuple[str, ...]:
     return cause.probe, cause.variant, cause.tensor
 
 
-def _finding(status: str, first: Cause, causes: Sequence[Cause], guard: str) -> Finding:
+def _finding(status: str, first: Cause, causes: Sequence[Cause], why: str) -> Finding:
     counts = {
         "tensor": len({cause.tensor for cause in causes}) - 1,
         "variant": len({(cause.probe, cause.variant) for cause in causes}) - 1,
     }
     others = [f"{n} other {word}{'s' if n > 1 else ''}" for word, n in counts.items() if n]
     also = f"also in {' and '.join(others)}" if others else ""
-    lines = (f"{status}: {first}", first.sample, first.source and f"at {first.source}", guard, also)
+    lines = (f"{status}: {first}", first.sample, first.source and f"at {first.source}", why, also)
     what = [first.exception, first.tensor, first.kind if first.kind == "not finite" else ""]
     name = ", ".join(filter(None, [first.probe or "example", status, *what]))
     errors = [times_off(c) for c in causes if c.error is not None]
