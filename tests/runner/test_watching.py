@@ -335,7 +335,7 @@ def test_a_damaged_recording_is_named(repo):
 
 def test_a_copy_is_capped_and_takes_only_its_part_of_a_large_tensor(tmp_path):
     def size_of(tensor):
-        copies.save(copies.Copy(abs, (tensor,), {}, "", None, None), tmp_path / "copy", 1e6)
+        copies.save(copies.Copy(abs, (tensor,), {}, "", None, None, None), tmp_path / "copy", 1e6)
         return os.path.getsize(tmp_path / "copy")
 
     data = torch.zeros(1000, 1000)
@@ -353,3 +353,93 @@ def test_the_calls_that_are_kept_do_not_depend_on_their_order(made, shuffler: ra
     assert kept == within_the_caps(calls)
     assert len(kept) == min(MOST_CALLS, len({call.likeness for call in calls}))
     assert len({call.setup for call in kept}) == min(MOST_CALLS, len({c.setup for c in calls}))
+
+
+CAREFREE = """
+    import os
+
+    import torch
+    from torch import nn
+
+    FUSED, OPTIONS, READY, TABLE = False, {"fused": False}, False, None
+
+    class ByGlobal(nn.Module):
+        def forward(self, x):
+            return (x - 2).relu() + 1 if FUSED else x + 1
+
+    class ByOption(nn.Module):
+        def forward(self, x):
+            return (x - 2).relu() + 1 if OPTIONS["fused"] else x + 1
+
+    class ByVariable(nn.Module):
+        def forward(self, x):
+            return (x - 2).relu() + 1 if os.environ.get("LIB_PATH") == "fused" else x + 1
+
+    class Lazy(nn.Module):
+        def forward(self, x):
+            global READY, TABLE
+            if not READY:
+                READY, TABLE = True, torch.ones(())
+            return x + TABLE
+
+    class Dumping(nn.Module):
+        def forward(self, x):
+            torch.save(x, "dump.pt")
+            return x + 1
+
+    class Closure(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.branch = lambda x: x + 1 if x.sum() > 0 else x
+
+        def forward(self, x):
+            return self.branch(x * 2)
+
+    def logged(x):
+        with open("log.txt", "a") as log:
+            log.write("step\\n")
+        return x + 1
+
+    def exported(x, path):
+        torch.jit.save(torch.jit.script(nn.Identity()), path)
+        return x + 1
+
+    def save(x):
+        torch.jit.save(torch.jit.script(nn.Identity()), "saved.pt")
+"""
+CAREFREE_SCRIPT = """
+    import os
+    from pathlib import Path
+
+    import torch
+
+    import lib
+
+    x = torch.rand(4)
+    lib.FUSED = lib.OPTIONS["fused"] = True
+    os.environ["LIB_PATH"] = "fused"
+    for kind in (lib.ByGlobal, lib.ByOption, lib.ByVariable, lib.Lazy, lib.Dumping, lib.Closure):
+        kind()(x)
+    lib.Lazy()(x[:2]), lib.logged(x), lib.exported(x, "exported.pt"), lib.save(x)
+    for name in ("dump.pt", "log.txt", "exported.pt", "saved.pt"):
+        Path(name).write_text("the last word")
+"""
+
+
+def test_a_check_takes_the_path_that_the_call_took_and_writes_nothing(repo):
+    repo.write("lib.py", CAREFREE)
+    repo.write("train.py", CAREFREE_SCRIPT)
+    repo.write("wrong.py", WRONG_RELU)
+    repo.env = {"PYTHONPATH": str(Path(torch.__file__).parents[1])}
+    flags = shlex.split(FLAGS.partition("=")[2])
+    done = repo.cli("watch", "--package", "lib", *flags, "train.py")
+    (results,) = repo.root.glob(".compilegate/results/*/inference_*.json")
+    records = repo.records(results)
+    assert {name.partition("lib.")[2]: record["status"] for name, record in records.items()} == {
+        **dict.fromkeys(["ByGlobal", "ByOption", "ByVariable"], "fail_accuracy"),
+        **dict.fromkeys(["Dumping", "logged", "exported"], "not_checked"),
+        **dict.fromkeys(["Lazy", "Closure"], "pass"),
+    }, done.text
+    assert "was not checked" not in done.out and "lib.py:36: self.branch" in done.out, done.text
+    for name in ("dump.pt", "log.txt", "exported.pt", "saved.pt"):
+        assert (repo.root / name).read_text() == "the last word"

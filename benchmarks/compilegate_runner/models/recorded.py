@@ -33,7 +33,8 @@ def from_recording(model: Model, settings: Settings) -> tuple[Subject, Settings]
         settings = settings.as_compiled(_named(how.pop("backend", "inductor")), **how)
     dtype = "amp" if copy.autocast else OWN_DTYPES
     settings = replace(settings, dtype=dtype, amp_dtype=copy.autocast, as_called=True, private=True)
-    return subject_of((copy.callee, copy.args, copy.kwargs), model.name, has_script=False), settings
+    subject = subject_of((copy.callee, copy.args, copy.kwargs), model.name, has_script=False)
+    return replace(subject, surround=copy.surroundings.apply), settings
 
 
 def _named(backend: Any) -> str:

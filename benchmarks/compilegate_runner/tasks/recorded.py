@@ -13,12 +13,14 @@ from torch.utils import _pytree as pytree
 
 from ..judging.batches import scattered, seeded
 from ..judging.gradients import find_gradients
+from ..judging.outside import refuse_side_effects
 from ..judging.signal import blindness
 from ..judging.trial import Trial
 from ..models.loading import with_something_to_train
 from ..models.subject import Inputs
 from ..models.weights import enliven
 from ..probes.editing import editable, replaced
+from ..protocol import Model
 from ..records import ModelFailure, Status
 from ..tensors import is_real
 from ..watching.names import classes_run_by
@@ -26,10 +28,14 @@ from ..watching.names import classes_run_by
 
 def fitted(trial: Trial) -> Trial:
     """With inputs that show something, and in a form in which eager runs it."""
+    refuse_side_effects()
     subject, model, settings = trial.subject, trial.model, trial.settings
     forward = Trial(subject, model, replace(settings, mode="inference"))
-    if _shows(forward, subject.inputs) is None:  # it may take gradients itself
-        model = forward.model = replace(model, needs_grad=True)
+    surroundings = subject.surround()
+    if not _finds_a_way_to_run(forward, model):  # a flag may call something set up that is not
+        surroundings.close()
+        _finds_a_way_to_run(forward, model)
+    model = forward.model
     inputs = _telling(forward)
     if inputs is None:
         enliven(subject.module)  # a last layer often starts at zero
@@ -60,6 +66,15 @@ def described(trial: Trial) -> dict[str, Any]:
     classes = sorted({name for kind in kinds for name in classes_run_by(kind)})
     settings = trial.settings
     return {"classes": classes, "backend": settings.backend, "gradients": settings.training}
+
+
+def _finds_a_way_to_run(trial: Trial, model: Model) -> bool:
+    """It may take gradients itself."""
+    for form in (model, replace(model, needs_grad=True)):
+        trial.model = form
+        if _shows(trial, trial.subject.inputs) is not None:
+            return True
+    return False
 
 
 def _shows(trial: Trial, inputs: Inputs) -> bool | None:

@@ -13,6 +13,7 @@ VERSION = 1
 MOST_CALLS = 4  # that are kept of one subject
 MOST_LOOKS = 16  # at the calls of one subject, in one test and one mode
 CALL, TALLY, COPY = ".call.json", ".tally.json", ".call.pt"
+REACHES_OUTSIDE = "it writes a file, starts a program or connects, which a check must not repeat"
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-import cloudpickle  # type: ignore[import-not-found, unused-ignore]
 import torch
 from torch import Tensor, nn
 
+from ..pickling import Pickler
 from ..switches import Switches
 from ..tensors import is_plain
+from .surroundings import Surroundings
 
 COMPILED_FROM = "_compilegate_compiled_from"
 _SLACK_BYTES = 2**20
@@ -33,6 +34,7 @@ class Copy:
     autocast: str
     compiled: Mapping[str, Any] | None
     switches: Switches
+    surroundings: Surroundings
 
 
 def save(copy: Copy, path: Path, most_bytes: float) -> None:
@@ -43,7 +45,8 @@ def save(copy: Copy, path: Path, most_bytes: float) -> None:
         if not getattr(found, "__module__", "").startswith("torch."):  # the user has registered it
             copy = Copy(**{**vars(copy), "compiled": {**(copy.compiled or {}), "backend": found}})
     with path.open("wb") as file:
-        torch.save(copy, file, SimpleNamespace(__name__="cloudpickle", Pickler=pickler), 5)
+        # Not by the name torch.save, which a test may have mocked.
+        torch.serialization.save(copy, file, SimpleNamespace(__name__="", Pickler=pickler), 5)
 
 
 def load(path: Path) -> Copy:
@@ -51,7 +54,7 @@ def load(path: Path) -> Copy:
     return copy
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(Pickler):
     room = 0.0
 
     def reducer_override(self, value: Any) -> Any:

@@ -16,7 +16,7 @@ from torch import nn
 
 from .copies import COMPILED_FROM
 from .imports import around_import
-from .recorder import Recorder
+from .recorder import Outcome, Recorder
 
 _CALLS_OF_A_MODULE = ("__call__", "_wrapped_call_impl", "_call_impl")
 _COMPILE_FOR_THE_USER = ("torch", "torch.compiler", "torch.nn.modules.module")
@@ -46,6 +46,8 @@ class Hooks:
         for key, value in list(vars(module).items()):
             if not isinstance(value, FunctionType) or {_WRAPS, COMPILED_FROM} & vars(value).keys():
                 continue
+            if inspect.isgeneratorfunction(value) or inspect.iscoroutinefunction(value):
+                continue  # a call of these computes nothing yet
             is_own = value.__module__ == module.__name__ == name and not key.startswith("_")
             if is_own or f"{module.__name__}.{key}" == name:
                 wrapper = self._function_hook(value)
@@ -65,11 +67,11 @@ class Hooks:
                 setattr(nn.Module, "_call_impl", before)  # noqa: B010
 
     @contextmanager
-    def _outermost(self, kind: str, callee: Any, args: Any, kwargs: Any) -> Iterator[None]:
+    def _outermost(self, kind: str, callee: Any, args: Any, kwargs: Any) -> Iterator[Outcome]:
         setattr(self._within, kind, True)
         try:
-            with self.recorder.recording(callee, args, kwargs):
-                yield
+            with self.recorder.recording(callee, args, kwargs) as outcome:
+                yield outcome
         finally:
             setattr(self._within, kind, False)
 
@@ -92,10 +94,13 @@ class Hooks:
             passes = torch.compiler.is_compiling() or _dynamo_callback() is not None
             if passes or self._within.module or self._within.function:
                 return function(*args, **kwargs)
-            with self._outermost("function", call, args, kwargs):
-                return function(*args, **kwargs)
+            with self._outermost("function", call, args, kwargs) as outcome:
+                result = function(*args, **kwargs)
+                outcome.is_nothing = result is None
+                return result
 
         vars(call).update({_WRAPS: function, "__prepare_scriptable__": lambda: function})
+        vars(call)["__signature__"] = inspect.signature(function)
         return call
 
     def _compile_hook(self, plain: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,8 +10,9 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Protocol
 
 import torch
@@ -22,6 +23,7 @@ from ..failures import cause_of
 from . import calls, copies, names
 from .calls import Call, Tally, Watch, digest_of, within_the_caps
 from .signatures import Signature
+from .traces import traces_on
 
 
 class Place(Protocol):
@@ -29,6 +31,11 @@ class Place(Protocol):
 
     folder: Path | None
     test: str
+
+
+@dataclass
+class Outcome:
+    is_nothing: bool = False  # what a function has returned
 
 
 class Recorder:
@@ -53,19 +60,27 @@ class Recorder:
     @contextmanager
     def recording(
         self, callee: Any, args: Any, kwargs: Any, compiled: Mapping[str, Any] | None = None
-    ) -> Iterator[None]:
+    ) -> Iterator[Outcome]:
         """The copy is made before the call, and kept if that does not raise."""
-        folder = self._place.folder
+        folder, outcome = self._place.folder, Outcome()
         call = folder and self._look(folder, callee, args, kwargs, compiled)
+        if not (folder and call):
+            yield outcome
+            return
+        may_be_idle = isinstance(callee, FunctionType) and call.subject not in self._watch.names
+        before = traces_on(args, kwargs, with_tensors=may_be_idle)
         try:
-            yield
-        except BaseException:
-            if folder and call:
-                _draft(folder, call).unlink(missing_ok=True)
-            raise
-        if folder and call:
+            yield outcome
+            after = traces_on(args, kwargs, with_tensors=may_be_idle)
+            if may_be_idle and outcome.is_nothing and after.tensors == before.tensors:
+                return  # it logs or saves, say
+            if after.files != before.files:
+                call = replace(call, problem=calls.REACHES_OUTSIDE)
             with self._lock, suppress(OSError):
                 self._keep(folder, call)
+        finally:
+            with suppress(OSError):
+                _draft(folder, call).unlink()
 
     def write_tally(self) -> None:
         assert self._place.folder is not None
@@ -109,8 +124,8 @@ class Recorder:
                 call = replace(call, setup=digest_of(call.setup), without_gradients=True)
             if self._is_wanted(folder, call):
                 in_force = switches.taken(with_the_compilers=compiled is not None)
-                copy = copies.Copy(callee, args, kwargs, seen.autocast, compiled, in_force)
-                self._copy(folder, call, copy)
+                how = seen.autocast, compiled, in_force, seen.surroundings
+                self._copy(folder, call, copies.Copy(callee, args, kwargs, *how))
         except Exception as error:
             call = replace(call, problem=f"it cannot be copied: {cause_of(error).text}")
         module = getattr(callee, "__module__", None) or ""

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..nests import PLAIN, cells_of, is_machinery
 from ..switches import autocast_dtype
 from .calls import digest_of
+from .surroundings import surroundings_of
 
 _EVERY_MODULES = frozenset(vars(nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
 _DEPTH, _MOST_ITEMS = 4, 256
@@ -27,17 +28,23 @@ class Signature:
     def __init__(self, callee: Any, args: Any, kwargs: Any) -> None:
         self.device, self.in_float64, self.is_real = "cpu", False, True
         self._modules: set[int] = set()
+        self._definers: set[str] = set()
         self._shapes: list[torch.Size] | None = None  # those of the weights belong to the setup
         built = self._outline(callee, _DEPTH)
         self._shapes = []
         given = self._outline((args, dict(sorted(kwargs.items()))), _DEPTH + 2)
         self.autocast = autocast_dtype(self.device)
-        self.setup = digest_of((built, given, self.autocast))
+        self.surroundings = surroundings_of(self._definers)
+        self.setup = digest_of((built, given, self.autocast, self.surroundings.choices()))
         self.shapes = digest_of(self._shapes)
         self.shows_tensors = bool(self._shapes or self._modules)
 
     def _outline(self, value: Any, depth: int) -> Any:
         kind = type(value)
+        if isinstance(value, FunctionType):
+            self._definers.add(value.__module__)
+        elif isinstance(value, nn.Module):
+            self._definers.update(base.__module__ for base in kind.__mro__)
         if kind.__name__ in _TRACERS or isinstance(value, torch.fx.Proxy):
             self.is_real = False
         elif isinstance(value, Tensor):

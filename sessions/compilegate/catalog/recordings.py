@@ -91,7 +91,7 @@ def require_calls(recording: Recording) -> None:
         return
     if names := ", ".join(recording.packages):
         raise UsageError(
-            f"no module of {names} was called, so there is nothing to check. "
+            f"no module of {names} was called and returned, so there is nothing to check. "
             "To record a Python module's functions, name that module."
         )
     raise UsageError(

@@ -1,0 +1,31 @@
+"""What a call leaves on its arguments, which shows whether it is of any use to make it again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+
+from ..nests import tensors_in
+
+
+class Traces(NamedTuple):
+    """When each file that they may name was written, and how often each of their tensors."""
+
+    files: list[int]
+    tensors: list[int]
+
+
+def traces_on(args: Sequence[Any], kwargs: Mapping[str, Any], *, with_tensors: bool) -> Traces:
+    traces, values = Traces([], []), [*args, *kwargs.values()]
+    for value in values:
+        with suppress(Exception):
+            if isinstance(value, str | os.PathLike):
+                traces.files.append(os.stat(value).st_mtime_ns)
+            elif with_tensors:
+                with torch._C.DisableTorchFunction():
+                    traces.tensors.extend([one._version for one in tensors_in(value).values()])
+    return traces
