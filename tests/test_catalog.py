@@ -389,13 +389,26 @@ def test_listing_needs_only_nox_and_a_bare_nox_runs_nothing():
         ("mine --only a --amp", DEFAULT_PROBES, ()),
         ("mine --only b", ("sizes",), ("sizes",)),
         ("mine --only b --probes errors", ("errors",), ("errors",)),
+        ("tiny", DEFAULT_PROBES, ()),
+        ("bare", (), ()),
+        ("huggingface --amp", ("steps",), ("steps",)),
+        ("huggingface --only models.py:mlp", ("steps",), ("steps",)),
     ],
 )
 def test_which_probes_run_when_none_is_named(repo, monkeypatch, arguments, wanted, thorough):
     models = "{ a = 'models.py:mlp', b = { factory = 'models.py:mlp', probes = 'sizes' } }"
-    repo.write("pyproject.toml", f"tool.compilegate.suites.mine.models = {models}")
+    repo.write(
+        "pyproject.toml",
+        f"""
+        [tool.compilegate]
+        suites.mine.models = {models}
+        suites.huggingface.probes = "steps"
+        configs.bare = {{ suite = "tiny", backend = "eager", device = "cpu", probes = "none" }}
+        """,
+    )
     monkeypatch.chdir(repo.root)
-    project, (suite, *flags) = load_project(repo.root), arguments.split()
-    (run,) = make_plan(project, project.bench(suite), 1, parse_flags(flags)).runs
+    project, (name, *flags) = load_project(repo.root), arguments.split()
+    config = project.configs[name] if name == "bare" else project.bench(name)
+    (run,) = make_plan(project, config, 1, parse_flags(flags)).runs
     model = run.selection.entries[0].model
     assert (model.probes, model.thorough) == (wanted, thorough)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 _FLAG = "--compilegate"
-_WATCHER = pytest.StashKey[Any]()
+_WATCHER = "compilegate_watcher"  # every pytest loads this file, and an old one has no stash
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,11 +31,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(f"{_FLAG}-record", help=argparse.SUPPRESS)  # a session checks that folder itself
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, Any]:
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Before any conftest, which may import the package and so compile its functions."""
     _watcher(early_config, early_config.known_args_namespace.compilegate)
-    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -49,15 +47,15 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _watcher(config: pytest.Config, names: list[str] | None) -> Any:
-    if names is not None and _WATCHER not in config.stash:
+    if names is not None and not hasattr(config, _WATCHER):
         from compilegate_runner.watching.watcher import Watcher
 
         from .support.errors import UsageError
         from .support.recordings import watch_of
 
         try:
-            config.stash[_WATCHER] = Watcher(watch_of(names))
+            setattr(config, _WATCHER, Watcher(watch_of(names)))
         except UsageError as error:
             hint = f"Before a test's path, write {_FLAG}=PACKAGE, or {_FLAG}= for no package."
             raise pytest.UsageError(f"{_FLAG}: {error} {hint}") from None
-    return config.stash.get(_WATCHER, None)
+    return getattr(config, _WATCHER, None)

@@ -16,7 +16,8 @@ from typing import Any
 
 from . import starting
 from .assignment import Assignment
-from .pool import kill_group, pause
+from .pool import pause
+from .starting import kill_group
 
 Task = Callable[[Callable[[Any], None]], None]
 

@@ -18,6 +18,7 @@ from . import endings, logs, resources
 from .assignment import Assignment
 from .notes import Note, explained, follow_ups
 from .sharing import MOST_HELPERS
+from .starting import kill_group
 
 DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 _OUT_OF_TIME = Cause("the time limit came first")
@@ -260,11 +261,6 @@ def _is_stuck(worker: _Running) -> bool:
     """The example has the whole of the time limit, and so has each variant after it."""
     note = Path(worker.assignment.result)
     return not note.exists() or time.time() - note.stat().st_mtime > worker.timeout
-
-
-def kill_group(pid: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
 
 
 def pause() -> None:

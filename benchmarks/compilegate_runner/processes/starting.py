@@ -45,6 +45,11 @@ def fork(work: Callable[[Assignment], None], assignment: Assignment, *private_fd
     return run_to_the_end(start)
 
 
+def kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
 def bare_fork(work: Callable[[], object]) -> int:
     """It runs no exit hook and prints no error. Its status says whether ``work`` raised."""
     if pid := _fork():

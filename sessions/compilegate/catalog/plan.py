@@ -285,7 +285,7 @@ def _dashboard_runs(config: Config, report_name: str, tag: str) -> tuple[list[Ru
     if not runs:
         raise UsageError(
             f"DASHBOARD_TAG {tag!r} selects nothing for {config.name}. "
-            "Turn on training or inference, and a variant that applies, such as default."
+            "Turn on training or inference, and a setting that applies, such as default."
         )
     return [
         replace(

@@ -202,7 +202,9 @@ def _suites(own: ProjectRow, where: str, root: Path, baselines: Path) -> dict[st
         path.stem: parse_suite(path.stem, read_toml(path), path.name, root, durations)
         for path in sorted((DATA / "benchmarks" / "suites").glob("*.toml"))
     }
-    suites = {name: replace(suite, builtin=bool(suite.entries)) for name, suite in suites.items()}
+    for name, suite in suites.items():
+        if suite.entries:
+            suites[name] = replace(suite, probes=None, usual_probes=suite.probes or ())
     for name, table in own.suites.items():
         if not name.replace("-", "_").isidentifier():
             raise UsageError(f"{where}: a suite's name holds letters, digits, _ and -: {name!r}.")
@@ -217,6 +219,7 @@ def _extended(builtin: Suite, own: Suite) -> Suite:
         pins=tuple(dict.fromkeys(builtin.pins + own.pins)),
         requirements=builtin.requirements + own.requirements,
         project=own.project,
+        probes=own.probes,
         template=own.template,
         entries=MappingProxyType({**builtin.entries, **own.entries}),
     )

@@ -116,7 +116,7 @@ def suite_of(suite: Suite, recording: Recording, options: Options) -> Suite:
         if call.device == options.device:
             subjects.setdefault(call.subject, []).append(call)
     entries = {name: _entry(suite, name, its_calls) for name, its_calls in subjects.items()}
-    return replace(suite, entries=entries, builtin=False)
+    return replace(suite, entries=entries)
 
 
 def _entry(suite: Suite, name: str, its_calls: Sequence[Call]) -> Entry:

@@ -72,14 +72,15 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
 
 def _with_probes(entry: Entry, suite: Suite, options: Options, forced: bool) -> Entry:
     named: Sequence[str] = ()
+    own = suite.probes if entry.probes is None else entry.probes
     if options.task in ("performance", "compile_cost"):
         pass
-    elif entry.probes is not None and not (forced and options.chose("probes")):
-        named = entry.probes
+    elif own is not None and not (forced and options.chose("probes")):
+        named = own
     elif options.chose("probes") or options.task != "accuracy":
         named = options.probes
-    elif not suite.builtin:
-        named = ["default"]
+    elif suite.usual_probes:
+        named = suite.usual_probes
     elif entry.model.source in ("op", "fused"):
         pass
     elif (entry.model.dtype or options.dtype) in ("bfloat16", "float16", "amp"):

@@ -68,7 +68,8 @@ class Suite:
     requirements: tuple[str, ...] = ()
     project: Path | None = None
     entries: Mapping[str, Entry] = field(default_factory=dict)
-    builtin: bool = False  # so that its models get only the probes that are named
+    probes: tuple[str, ...] | None = None  # the user's choice, which a config's do not replace
+    usual_probes: tuple[str, ...] = ("default",)  # when nothing names any
     template: Entry | None = None  # for a recorded subject that has no row
     _splits: dict[int, list[list[Model]]] = field(default_factory=dict, init=False, compare=False)
 
@@ -133,8 +134,7 @@ def parse_suite(
 ) -> Suite:
     row = read_row(SuiteRow, table, where)
     defaults = keyed(row.defaults, f"{where}, defaults", field_types(ModelRow))
-    if row.probes is not None:
-        defaults.setdefault("probes", list(row.probes))
+    chosen_probes(row.probes or (), where)
     measured = [durations[name, model] for model in row.models if (name, model) in durations]
     estimate = Duration(*map(statistics.median, zip(*measured, strict=True)))
     entries, pins = {}, ["torch", *row.pins]
@@ -161,6 +161,7 @@ def parse_suite(
         row.requirements,
         None if row.project is False else folder.resolve(),
         MappingProxyType(entries),
+        probes=row.probes,
         template=template,
     )
 

@@ -15,9 +15,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from compilegate_runner.processes.starting import kill_group
 from compilegate_runner.protocol import BOOT, Job
 
-from ..support.commands import kill_group
 from ..support.files import write_json
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-import os
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from compilegate_runner.processes import logs
+from compilegate_runner.processes.starting import kill_group
 
 from .errors import ToolError
 from .secrets import redact
@@ -103,11 +103,6 @@ def run(
     if done.returncode:
         raise CommandFailed(Path(command[0]).name, done.stdout + done.stderr)
     return done.stdout
-
-
-def kill_group(pid: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
 
 
 @contextmanager

@@ -127,12 +127,12 @@ def dashboard_runs(
     chosen = [variant for variant in VARIANTS if variant.key in on]
     usable = [variant for variant in chosen if variant.any_backend or config.backend == "inductor"]
     notices = [
-        f"variant {variant.name} is left out: it does not apply to the {config.backend} backend"
+        f"the setting {variant.name} is left out: it does not apply to the {config.backend} backend"
         for variant in chosen
         if variant not in usable
     ]
     if _RETIRED in on:
-        notices.append(f"{_RETIRED} is accepted for old tags, but selects no variant")
+        notices.append(f"{_RETIRED} is accepted for old tags, but selects no setting")
     config |= Options(freezing=config.freezing or "freezing" in on)
     runs = [
         _run(task | Options(mode=mode), variant, config, report_name, label)
