@@ -11,7 +11,7 @@ import sys
 import threading
 import weakref
 from collections import UserDict, UserList, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -26,7 +26,9 @@ from .tensors import is_wrapper
 
 PLAIN = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
 _NAMED = (type, ModuleType, enum.Enum, torch.layout, torch.memory_format, torch.Generator)
-_SEQUENCES = (list, tuple, deque, UserList)
+_SEQUENCES = (list, tuple, deque, UserList, ItemsView, KeysView, ValuesView)
+_MAKERS_OF_VIEWS: Any = (dict.keys, dict.values, dict.items, MappingProxyType)
+_VIEWS = {type(make({})): make for make in _MAKERS_OF_VIEWS}
 _OPEN = (
     *(FunctionType, MethodType, functools.partial, SimpleNamespace, UserDict, UserList),
     *(argparse.Namespace, threading.local, weakref.WeakKeyDictionary, weakref.WeakValueDictionary),
@@ -35,6 +37,7 @@ HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _MACHINERY = ("_pytest", "pytest", "numpy", "sympy", "triton")
 _UNIQUE = ("_thread", "threading", "_io")  # locks and files
 _DEEPEST = 64
+_UNCOPIED = "each run needs its own copy of the inputs, so pass a generator's items as a list"
 
 
 @dataclass(frozen=True)
@@ -89,16 +92,20 @@ def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
         seen[id(part)] = part
         if is_actor(part) or _is_unique(part):
             memo[id(part)] = part
+        elif type(part) in _VIEWS:  # which deepcopy refuses
+            shown = dict(getattr(part, "mapping", part))
+            memo[id(part)] = _VIEWS[type(part)](map_tensors(shown, change))
         elif isinstance(part, Tensor):
             memo[id(part)] = part if part.is_meta else _like(part, change)
         else:
             waiting += [member for _, member in _members(part)][::-1]
-    return copy.deepcopy(value, memo)
+    try:
+        return copy.deepcopy(value, memo)
+    except TypeError as error:
+        raise TypeError(f"{_UNCOPIED} ({error})") from None
 
 
 def _is_unique(value: Any) -> bool:
-    if isinstance(value, MappingProxyType):
-        return not tensors_in(value)
     return type(value) in (object, ModuleType) or type(value).__module__ in _UNIQUE
 
 

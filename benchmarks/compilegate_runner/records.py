@@ -222,7 +222,7 @@ class ModelFailure(Exception):
 
     def record(self, name: str) -> Record:
         """Also writes the underlying error to the worker's log."""
-        for part in traceback.format_exception(self.__cause__ or self):
+        for part in traceback.format_exception(self.__cause__) if self.__cause__ else ():
             lines = part.splitlines(keepends=True)
             if len(lines) > 2 * _KEPT_LINES:  # such as a thousand warnings of g++
                 lines[_KEPT_LINES:-_KEPT_LINES] = ["[lines were dropped]\n"]

@@ -860,3 +860,53 @@ def test_a_lazy_norm_is_checked_and_stays_lazy():
 
 def test_a_model_with_no_graph_is_told_why():
     assert "RNN" in failure(nn.GRU(8, 8), rows(), backend="eager", training=False)
+
+
+def test_a_nan_that_is_cast_to_an_integer_may_become_any():
+    def quantised(x):
+        return (torch.sin(x) / x.abs().amax(-1, keepdim=True) * 127).to(torch.int8)
+
+    def lowest(graph, inputs):
+        return lambda *args: [y.index_fill(0, torch.tensor([0]), -128) for y in graph(*args)]
+
+    padded = rows().index_fill(0, torch.tensor([0]), 0)
+    only_the_fault_is_red(quantised, faulty.wrong_sin, "output", padded)
+    assert checked(quantised, padded, lowest).status is Status.PASS
+    assert checked(quantised, rows(), lowest).status is Status.FAIL_ACCURACY
+
+
+def test_ties_that_a_probe_has_made_may_come_in_any_order():
+    def from_the_end(graph, inputs):
+        return lambda x: [x.shape[-1] - 1 - y for y in graph(x.flip(-1))]
+
+    def status(stable, example):
+        def ranks(x):
+            return x.argsort(stable=stable)
+
+        how = {"backend": from_the_end, "probes": ("values",)}
+        return checked(ranks, example, **how).status
+
+    assert status(False, rows()) is Status.PASS
+    assert status(True, rows()) is Status.FAIL_ACCURACY
+
+
+IS_FIRST = True
+
+
+def test_a_flag_that_the_first_call_sets_does_not_make_eager_unsteady():
+    def model(x):
+        first, globals()["IS_FIRST"] = IS_FIRST, False
+        return torch.sin(x) * (2 if first else 1)
+
+    only_the_fault_is_red(model, faulty.wrong_sin, "output")
+
+
+def test_a_view_of_a_dict_is_an_input_and_a_generator_is_refused():
+    def model(x, table, values):
+        return torch.sin(x + table["a"]) + torch.compiler.disable(sum)(values)
+
+    held = {"a": rows()}
+    arguments = (rows(), types.MappingProxyType(held), held.values())
+    only_the_fault_is_red(model, faulty.wrong_sin, "output", arguments)
+    with pytest.raises(UsageError, match="as a list"):
+        assert_compiles(sum, ((x for x in rows()),), backend="eager")

@@ -26,7 +26,7 @@ from .observation import Key, Observation
 from .precisions import coarsest
 from .references import References, floor_of
 from .trial import Trial
-from .unwritten import unwritten
+from .undefined import undefined
 
 _Pairs = Mapping[Key, tuple[Any, Any]]
 
@@ -54,26 +54,26 @@ class Judge:
         """The status, with every mismatch as a cause."""
         try:
             record = self._compare(compiled)
-            if not (record.causes and self._finds_unwritten_memory()):
+            if not (record.causes and self._finds_undefined_elements()):
                 return record
         except ModelFailure as failure:
             differs = failure.status is Status.EAGER_TWO_RUNS_DIFFER
-            if not (differs and self._finds_unwritten_memory()):
+            if not (differs and self._finds_undefined_elements()):
                 raise
         return self._compare(compiled)
 
-    def _finds_unwritten_memory(self) -> bool:
+    def _finds_undefined_elements(self) -> bool:
         """If so, every run from now on has zeros there."""
         trial = self._trial
-        if trial.model.origin != "user" or trial.unwritten or not (masks := unwritten(trial)):
+        if trial.model.origin != "user" or trial.undefined or not (masks := undefined(trial)):
             return False
         self._trial, self._references = trial.of(trial.batches), None
-        self._trial.unwritten = masks
+        self._trial.undefined = masks
         self.eager.blank_out(masks)
         return True
 
     def _compare(self, compiled: Observation) -> Record:
-        compiled.blank_out(self._trial.unwritten)
+        compiled.blank_out(self._trial.undefined)
         pairs = pair_up(compiled, self.eager)
         differing = {
             key: pair

@@ -28,6 +28,10 @@ _FAR_IN_FP64 = 2**19  # roundings, which make a billionth
 _ALL_CANCELLED = 1e-3  # of eager's error, is what remains in exact arithmetic
 _ONLY_NOISE = 30  # times eager's largest error, for a tensor that holds nothing else
 _OF_A_MEAN = 8 * torch.finfo(torch.float32).eps  # times the spread of its terms
+_UNSTEADY = (
+    "differs between two eager runs. If the model reads a clock, a file or a data loader, "
+    "pass what it reads as an input"
+)
 
 
 class References:
@@ -240,7 +244,7 @@ class References:
             if bound is None or Size.of(finite(second) - finite(first)).rms > (
                 30 * bound.floor * max(bound.scale.rms, usual if bound.gradient else 0.0)
             ):
-                raise ModelFailure(Status.EAGER_TWO_RUNS_DIFFER, f"{key} differs between runs")
+                raise ModelFailure(Status.EAGER_TWO_RUNS_DIFFER, f"{key} {_UNSTEADY}")
             bound.allow(bound.distance(second))
 
     def _fits(self, key: Key, tensor: Tensor) -> bool:

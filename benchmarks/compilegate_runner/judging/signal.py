@@ -68,10 +68,12 @@ def first_eager_run(trial: Trial) -> FirstRun:
 
 
 def _run(trial: Trial) -> FirstRun:
-    started = time.monotonic()
+    started, traces = time.monotonic(), trial.state.runs_that_left_a_trace
     try:
         with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
             seen = trial.observe(eager := Eager())
+        if trial.state.runs_that_left_a_trace and not traces:  # it has set a flag for all others
+            return _run(trial)
         trial.seconds = time.monotonic() - started
         return FirstRun(seen, eager.met_compiled)
     except ModelFailure as failure:

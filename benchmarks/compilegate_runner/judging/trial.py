@@ -55,7 +55,7 @@ class Trial:
         self.unscored: frozenset[Key] = frozenset()  # those for which eager has no gradient
         self.only: tuple[Key, ...] = ()  # the terms of our own loss, if it is not to have all
         self.enlivened = False  # in every run, its constant weights get random values
-        self.unwritten: Mapping[Key, Tensor] = {}  # masks of the elements that mean nothing
+        self.undefined: Mapping[Key, Tensor] = {}  # masks of the elements that mean nothing
         self.seconds = 0.0  # of its first eager run
         self.has_dropout = False
         self.draws = False  # random numbers, in some run so far
@@ -164,7 +164,7 @@ class Trial:
             for key, tensor in {**met, **before}.items():
                 seen.initial[key] = loan.originals.get(id(tensor), tensor)
             self._keep_state(seen, {**made, **state}, loan, watch)
-        seen.blank_out(self.unwritten)
+        seen.blank_out(self.undefined)
         return seen
 
     def _loss(self, output: Any, kept: Mapping[Key, Tensor], seen: Observation) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Finding the elements that a model allocates and never writes, which may hold anything."""
+"""Finding the results that torch leaves open, by running eager with one choice and with another."""
 
 from __future__ import annotations
 
@@ -13,40 +13,104 @@ from ..tensors import is_plain
 from .observation import Key
 from .trial import Trial
 
-_ALLOCATORS = frozenset(
-    getattr(torch.ops.aten, name)
-    for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+aten = torch.ops.aten
+_ALLOCATORS = (
+    *(aten.empty, aten.empty_like, aten.empty_strided),
+    *(aten.new_empty, aten.new_empty_strided),
 )
+_RANKINGS = (
+    *(aten.sort.default, aten.sort.stable, aten.topk.default, aten.kthvalue.default),
+    *(aten.median.dim, aten.nanmedian.dim, aten.mode.default),
+)
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
-class _Filling(TorchDispatchMode):
-    """Fills new memory with zeros, or else marks it: with NaN, or with ones in a whole type."""
-
-    def __init__(self, *, marks: bool) -> None:
+class _Choosing(TorchDispatchMode):
+    def __init__(self, *, otherwise: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._marks, self.filled = marks, False
+        self.otherwise, self.had_a_choice = otherwise, False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        return self.choose(func(*args, **(kwargs or {})), func, args, kwargs or {})
+
+    def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def depends(otherwise: Tensor, usual: Tensor) -> Tensor:
+        if not usual.is_floating_point():
+            return otherwise != usual
+        return ~otherwise.double().isclose(usual.double(), rtol=1e-3, equal_nan=True)
+
+
+class _NewMemory(_Choosing):
+    """Holds zeros, or else NaN, or ones in a whole type."""
+
+    def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
         if func.overloadpacket in _ALLOCATORS and is_plain(result) and result.numel():
-            result.fill_(torch.nan if self._marks and result.is_floating_point() else self._marks)
-            self.filled = True
+            is_nan = self.otherwise and result.is_floating_point()
+            result.fill_(torch.nan if is_nan else self.otherwise)
+            self.had_a_choice = True
+        return result
+
+    @staticmethod
+    def depends(otherwise: Tensor, usual: Tensor) -> Tensor:
+        if usual.is_floating_point():
+            return otherwise.isnan() & ~usual.isnan()
+        return otherwise != usual
+
+
+class _CastsOfNaN(_Choosing):
+    """What integer a NaN or an infinity becomes is up to the instruction that converts it."""
+
+    def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        if func in (aten._to_copy.default, aten.copy_.default) and is_plain(result):
+            source, whole = args[func is aten.copy_.default], result.dtype in _INTEGERS
+            if whole and is_plain(source) and not (finite := source.double().isfinite()).all():
+                result.masked_fill_(~finite.to(result.device), 127 * self.otherwise)
+                self.had_a_choice = True
         return result
 
 
-def unwritten(trial: Trial) -> dict[Key, Tensor]:
-    """A mask for each of eager's tensors that has such elements, or depends on them."""
-    with suppress(Exception):  # the marks may be no valid indices, say
-        with _Filling(marks=True) as filling:
-            marked = trial.observe()
-        if filling.filled:
-            with _Filling(marks=False):
-                clean = trial.observe().tensors()
+class _Ties(_Choosing):
+    """Unless a sort is stable, equal elements may come in any order."""
+
+    def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        if not (func in _RANKINGS and self.otherwise and args[0].dim()) or kwargs.get("stable"):
+            return result
+        names = (argument.name for argument in func._schema.arguments)
+        dim = {**dict(zip(names, args, strict=False)), **kwargs}.get("dim", -1)
+        values, from_the_end = func(args[0].flip(dim), *args[1:], **kwargs)
+        indices = args[0].shape[dim] - 1 - from_the_end
+        self.had_a_choice |= not indices.equal(result[1])
+        return values, indices
+
+
+def undefined(trial: Trial) -> dict[Key, Tensor]:
+    """A mask for each tensor with elements that come from unwritten memory or a cast of NaN."""
+    masks = _masks(trial, _NewMemory)
+    for key, mask in _masks(trial, _CastsOfNaN).items():
+        masks[key] = masks.get(key, mask) | mask
+    return masks
+
+
+def decided_by_ties(trial: Trial) -> set[Key]:
+    """The tensors that depend on which of several equal elements a ranking takes."""
+    return set(_masks(trial, _Ties))
+
+
+def _masks(trial: Trial, kind: type[_Choosing]) -> dict[Key, Tensor]:
+    with suppress(Exception):  # the other choice may give no valid index, say
+        with kind(otherwise=True) as choosing:
+            seen = trial.observe()
+        if choosing.had_a_choice:
+            with kind(otherwise=False):
+                usual = trial.observe().tensors()
             masks = {
-                key: one.isnan() & ~other.isnan() if one.is_floating_point() else one != other
-                for key, one in marked.tensors().items()
-                if is_plain(one) and one.shape == (other := clean[key]).shape
+                key: kind.depends(tensor, usual[key])
+                for key, tensor in seen.tensors().items()
+                if is_plain(tensor) and tensor.shape == usual[key].shape
             }
             if masks := {key: mask for key, mask in masks.items() if mask.any()}:
-                return {**masks, **dict.fromkeys(marked.losses, torch.tensor(True))}
+                return {**masks, **dict.fromkeys(seen.losses, torch.tensor(True))}
     return {}

@@ -21,6 +21,7 @@ from ..judging.layouts import wrong_layouts
 from ..judging.observation import Observation
 from ..judging.patience import as_long_as_is_plausible
 from ..judging.trial import Trial
+from ..judging.undefined import decided_by_ties
 from ..models.subject import Inputs, member_of
 from ..records import ModelFailure, Record, Status
 from ..tensors import casting, dense, is_narrow
@@ -171,15 +172,23 @@ class Lab:
                 record = judge.compare(seen)
         except ModelFailure as failure:
             return None if failure.status in REFUSALS else failure.record(variant.name)
-        if record.causes and not probe.thorough and _is_not_meant_for(record, judge.eager):
-            return None
         if record.causes:
-            return record
+            is_dropped = not probe.thorough and (
+                _is_not_meant_for(record, judge.eager) or self._made_ties(record, trial)
+            )
+            return None if is_dropped else record
         hidden = described.status is Status.FELL_BACK or compiled.evidence.suppressed
         if not hidden and (causes := wrong_layouts(seen, judge.eager, strides=probe.thorough)):
             aliased = causes[0].kind == "aliasing"
             return Record("", Status.FAIL_ALIASING if aliased else Status.FAIL_METADATA, causes)
         return described if hidden else record
+
+    def _made_ties(self, record: Record, trial: Trial) -> bool:
+        """All that differs depends on the order of equal elements, which the example has not."""
+        if tied := decided_by_ties(trial):
+            tied -= decided_by_ties(self.trial.of([self.example]))
+        names = {(key.name, key.step) for key in tied}
+        return all((cause.tensor, cause.step) in names for cause in record.causes)
 
     @cached_property
     def _on_the_cpu(self) -> Trial | None:

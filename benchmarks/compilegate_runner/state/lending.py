@@ -37,6 +37,7 @@ class State:
         self._watched: dict[int, CodeType] = {}
         self._loans: list[Loan] = []
         self.asks_if_compiling = False
+        self.runs_that_left_a_trace = 0
 
     @classmethod
     def of(cls, subject: Subject) -> State:
@@ -73,9 +74,8 @@ class State:
         """``change`` makes the copy of each tensor. Only an eager run can be watched."""
         with ExitStack() as undo:
             loan = Loan(change)
-            undo.callback(loan.end)
             self._loans.append(loan)
-            undo.callback(self._loans.pop)
+            undo.callback(self._end_loan)
             loan.borrow(self._roots)
             for names in self._shared:
                 loan.borrow(_roots(names), names)
@@ -83,6 +83,9 @@ class State:
                 undo.callback(sys.settrace, sys.gettrace())
                 sys.settrace(functools.partial(self._on_call, loan))
             yield loan
+
+    def _end_loan(self) -> None:
+        self.runs_that_left_a_trace += not self._loans.pop().end()
 
     def drop_old_gradients(self) -> None:
         """Those that the model came with and has not touched, which would dilute the new ones."""
@@ -137,9 +140,11 @@ class Loan:
             if any(id(value) in self._stand_ins for _, value in before):
                 holder.write([(key, self._stand_ins.get(id(v), v)) for key, v in before])
 
-    def end(self) -> None:
+    def end(self) -> bool:
+        """Whether everything is as it was."""
         for undo in self._undo:
             undo()
+        is_whole = True
         for is_shared, held in self._held.items():
             changes = [(holder, old, differences(old, holder.read())) for holder, old in held]
             # A global that only says "registered" or "warned" must stay true.
@@ -147,6 +152,9 @@ class Loan:
                 for holder, before, values in changes:
                     if values:
                         holder.write(before)
+            elif any(values for *_, values in changes):
+                is_whole = False
+        return is_whole
 
     def _borrow(self, value: Any) -> None:
         if isinstance(value, functools._lru_cache_wrapper):
