@@ -86,7 +86,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
                 table.write(text)
         for line in text.splitlines() if kind == "sh" else ():
             done = execute(["bash", "-c", line], tmp_path, env)
-            assert done.code == line.endswith("# this fails"), done.text
+            assert done.code == ("# exits with 1" in line), done.text
             output = done.out
         for line in text.splitlines() if kind == "text" else ():
             assert line.removesuffix("...") in output, output

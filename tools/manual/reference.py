@@ -34,8 +34,9 @@ This page lists every command, flag, key, status, file format and term. \
 check that it is current. For an editor, `compilegate reference --schema` prints \
 [a JSON schema](compilegate.schema.json) of the table in `pyproject.toml`.
 
-A command exits with 0 for green or partial, 1 for a regression, 2 for unusable input, and 130 if \
-it is interrupted."""
+A command exits with 0 for a verdict that passes, 1 for one that fails, 2 if its input is \
+unusable or a program or the network fails, and 130 if it is interrupted."""
+_IN_A_CLONE = "This session exists only in a clone of compilegate."
 _TABLES = (
     ("`[tool.compilegate]`", ProjectRow),
     ("A config", ConfigRow),
@@ -68,7 +69,9 @@ def _markdown(
 ) -> str:
     parts = [_INTRODUCTION, "## Commands"]
     parts += [part for name in commands for part in _command(f"compilegate {name}", commands[name])]
-    parts += [part for name in sessions for part in _command(f"nox -s {name}", sessions[name])]
+    for name, parser in sessions.items():
+        heading, *rest = _command(f"nox -s {name}", parser)
+        parts += [heading if name == "bump" else f"{heading}\n\n{_IN_A_CLONE}", *rest]
     parts += [*_flags_of_a_run(), "## Keys"]
     for title, row in _TABLES:
         rows = ([f"`{key.name}`", _value(key), key.meaning] for key in keys_of(row))
