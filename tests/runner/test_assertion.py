@@ -737,6 +737,20 @@ class Gained(nn.Linear):
         return x + self.gain * ((h := super().forward(x)) + torch.tanh(h))
 
 
+class Centred(Gained):
+    def __init__(self, gain):
+        super().__init__(gain)
+        self.register_buffer("mean", torch.zeros(8))
+
+    def forward(self, x):
+        return super().forward(x.detach() - self.mean.lerp_(x.mean(0), 0.1).detach())
+
+
+def once_called(model):
+    model(rows())
+    return model
+
+
 class FirstLayer(nn.Linear):
     def forward(self, x):
         return super().forward(x + torch.tanh(x))
@@ -758,7 +772,9 @@ class Asking(nn.Linear):
         (lambda: with_a_side_output(lambda h: h.softmax(-1).mul_(100)), "^gradient of"),
         (lambda: FirstLayer(8, 8), "require a gradient: step 1: gradient of input 0"),
         (lambda: Asking(8, 8), "attribute balance alone"),
+        (lambda: once_called(Asking(8, 8)), "attribute balance alone"),
         (lambda: Gained(0.0), "start at zero"),
+        (lambda: Centred(0.0), "start at zero"),
     ],
 )
 def test_nothing_hides_a_wrong_gradient(build, said):
@@ -802,6 +818,27 @@ def test_memory_that_the_model_never_writes_is_not_compared():
 
     only_the_fault_is_red(partly, faulty.wrong_sin, "output")
     assert checked(partly, backend=dirty).status is Status.PASS
+
+    def cached(x):
+        keys = x.new_empty(8, 8)
+        keys[:4] = x
+        return torch.sin(nn.functional.pad(x @ x.T, (0, 4)) @ keys), x + 1
+
+    assert checked(cached, backend=faulty.wrong_sin).status is not Status.PASS
+
+
+def test_an_input_that_has_no_derivative_is_not_asked_for_one():
+    layer = nn.Linear(8, 8)
+    how = {"backend": "aot_eager", "probes": ("gradients",)}
+    assert checked(lambda x: (layer(x), x // 0.5), **how).status is Status.PASS
+
+
+def test_a_large_mapped_file_is_neither_copied_nor_written(tmp_path):
+    bank = numpy.memmap(tmp_path / "bank", "float32", "w+", shape=(2**20, 8))
+    assert checked(lambda x: x + torch.compiler.disable(len)(bank)).status is Status.PASS
+    with pytest.raises(UsageError, match="read-only"):
+        assert_compiles(lambda x: (bank.fill(1), x + 1), rows(), backend="eager")
+    assert not bank.any()
 
 
 class Boxes(torch.Tensor):

@@ -29,7 +29,8 @@ def other_values(batch: Inputs) -> Inputs:
 
     varied: Inputs = map_tensors(batch, through_storage(shrink))
     for array in {id(leaf): leaf for leaf in pytree.tree_leaves([*vars(varied).values()])}.values():
-        if type(array).__name__ == "ndarray" and array.dtype.kind == "f" and (array % 1).any():
+        has_floats = type(array).__name__ == "ndarray" and array.dtype.kind == "f"
+        if has_floats and (array != array.round()).any():
             array *= 0.875
     tensors = {id(each): each.detach() for each in varied.tensors().values() if is_plain(each)}
     for change in (_rotate_rows, _move):

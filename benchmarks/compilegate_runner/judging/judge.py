@@ -105,10 +105,11 @@ class Judge:
     def _is_beside_the_point(self, key: Key, pair: tuple[Any, Any], compiled: Observation) -> bool:
         """What we added to one side, or what the model keeps only when it is not compiled."""
         asks = self._trial.state.asks_if_compiling
-        if asks and any(t.kind == "state" and t not in compiled.state for t in self._trial.only):
+        if asks and any(t.kind == "state" and t not in compiled.stored for t in self._trial.only):
             return key.kind != "output"
         if not any(side is ABSENT for side in pair):
-            return False
+            may_be_skipped = key.path.rpartition(".")[2] in self._trial.state.set_after_asking
+            return may_be_skipped and key.kind == "state" and key not in compiled.state
         is_ours = key.kind == NORM or (key.kind == "loss" and self._trial.subject.loss is None)
         return is_ours or (key.kind == "state" and asks)
 

@@ -178,6 +178,9 @@ class Trial:
         self.scored = tuple(key for key in self.only or usual if key in usable)
         return torch.stack([terms[key] for key in self.scored]).sum() if self.scored else None
 
+    def _held(self, inputs: Inputs) -> dict[Key, Tensor]:
+        return {**of_inputs(inputs, None), **self.tensors()}
+
     def _kept_since(self, start: int, inputs: Inputs) -> dict[Key, Tensor]:
         """What the call has computed and left elsewhere, such as the balancing loss of a router.
 
@@ -187,7 +190,7 @@ class Trial:
             return {}
         return {
             key: tensor
-            for key, tensor in {**self.tensors(), **of_inputs(inputs, None)}.items()
+            for key, tensor in self._held(inputs).items()
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() >= start
         }
 
@@ -234,15 +237,18 @@ class Trial:
         start, self.scored = torch._C._autograd._get_sequence_nr(), ()
         may_step = self.settings.training and self.model.origin == "user"
         noting = noting_norms(seen, owners.values) if may_step else nullcontext()
+        before = self._held(inputs) if self.only else {}
         with self.context(autocast), noting:
             output = call(member_of(self.subject.module, inputs), inputs)
+        if self.only:
+            held = self._held(inputs).items()
+            seen.stored |= {key for key, tensor in held if tensor is not before.get(key)}
         parts = seen.keep_outputs(output, "output", step)
         for key, leaf in parts.items():
             if id(leaf) in versions and leaf._version == versions[id(leaf)]:
                 seen.passed_through.add(key)
         if self.notes_layouts:
-            others = {**of_inputs(inputs, None), **self.tensors()}
-            seen.layouts.update(layouts_of(parts, others))
+            seen.layouts.update(layouts_of(parts, self._held(inputs)))
         if not self.settings.training or self.steps_itself:
             return inputs
         kept = self._kept_since(start, inputs)

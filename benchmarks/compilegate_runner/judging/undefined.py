@@ -36,28 +36,15 @@ class _Choosing(TorchDispatchMode):
     def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
         raise NotImplementedError
 
-    @staticmethod
-    def depends(otherwise: Tensor, usual: Tensor) -> Tensor:
-        if not usual.is_floating_point():
-            return otherwise != usual
-        return ~otherwise.double().isclose(usual.double(), rtol=1e-3, equal_nan=True)
-
 
 class _NewMemory(_Choosing):
-    """Holds zeros, or else NaN, or ones in a whole type."""
+    """Never holds NaN, which would also mark whatever gives it a weight of zero."""
 
     def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
         if func.overloadpacket in _ALLOCATORS and is_plain(result) and result.numel():
-            is_nan = self.otherwise and result.is_floating_point()
-            result.fill_(torch.nan if is_nan else self.otherwise)
+            result.fill_(self.otherwise * (96 if result.is_floating_point() else 1))
             self.had_a_choice = True
         return result
-
-    @staticmethod
-    def depends(otherwise: Tensor, usual: Tensor) -> Tensor:
-        if usual.is_floating_point():
-            return otherwise.isnan() & ~usual.isnan()
-        return otherwise != usual
 
 
 class _CastsOfNaN(_Choosing):
@@ -107,10 +94,17 @@ def _masks(trial: Trial, kind: type[_Choosing]) -> dict[Key, Tensor]:
             with kind(otherwise=False):
                 usual = trial.observe().tensors()
             masks = {
-                key: kind.depends(tensor, usual[key])
+                key: _differ(tensor, usual[key])
                 for key, tensor in seen.tensors().items()
                 if is_plain(tensor) and tensor.shape == usual[key].shape
             }
             if masks := {key: mask for key, mask in masks.items() if mask.any()}:
                 return {**masks, **dict.fromkeys(seen.losses, torch.tensor(True))}
     return {}
+
+
+def _differ(one: Tensor, other: Tensor) -> Tensor:
+    """By more than atomic additions may."""
+    if not one.is_floating_point():
+        return one != other
+    return ~one.double().isclose(other.double(), rtol=1e-3, equal_nan=True)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
+from ..judging.signal import first_eager_run
 from ..judging.trial import ENLIVENED
 from ..models.loading import with_live_inputs
+from ..records import ModelFailure
 from ..tensors import is_real
 from .editing import editable
 from .lab import Lab, Probe, Variant, Variants
@@ -48,4 +51,8 @@ def _of_the_inputs(lab: Lab) -> Variants:
         live = with_live_inputs(replace(lab.trial.subject, inputs=lab.example))
         trial = lab.trial.of([live.inputs], live)
         trial.derives_inputs = True
-        yield Variant("inputs that require a gradient", (live.inputs,), trial=trial)
+        with suppress(ModelFailure):  # eager's refusal is met again, and counted
+            first_eager_run(trial)
+        # Or else some op has no derivative, which only we ask for.
+        if trial.unscored == lab.trial.unscored:
+            yield Variant("inputs that require a gradient", (live.inputs,), trial=trial)

@@ -7,6 +7,7 @@ gets the model itself. Each tensor's data is swapped for a copy, and each contai
 from __future__ import annotations
 
 import copy
+import dis
 import functools
 import random
 import sys
@@ -24,6 +25,7 @@ from ..tensors import Change, is_wrapper, through_storage
 from .holders import Contents, Holder, Names, differences, holders_of
 from .reach import Reached, is_ours, is_the_models, shared_names, walk
 
+_MOST_MAPPED_BYTES = 2**24
 _ASKS_IF_COMPILING = frozenset(["is_compiling", "is_dynamo_compiling", "is_torchdynamo_compiling"])
 
 
@@ -37,6 +39,7 @@ class State:
         self._watched: dict[int, CodeType] = {}
         self._loans: list[Loan] = []
         self.asks_if_compiling = False
+        self.set_after_asking: set[str] = set()  # attributes, by a function that asks that
         self.runs_that_left_a_trace = 0
 
     @classmethod
@@ -106,7 +109,10 @@ class State:
         self._watched[id(code)] = code
         if not wanted:
             return
-        self.asks_if_compiling |= not _ASKS_IF_COMPILING.isdisjoint(code.co_names)
+        if not _ASKS_IF_COMPILING.isdisjoint(code.co_names):
+            self.asks_if_compiling = True
+            stores = (one for one in dis.get_instructions(code) if one.opname == "STORE_ATTR")
+            self.set_after_asking.update(store.argval for store in stores)
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
         for names in shared_names(code, frame.f_globals, first):
             if new := [name for name in names.names if (id(names.owner), name) not in self._named]:
@@ -163,6 +169,9 @@ class Loan:
         elif isinstance(value, Tensor) and nn.parameter.is_lazy(value):
             lazy: Any = type(value)
             self._stand_ins[id(value)] = lazy(value.requires_grad, value.device, value.dtype)
+        elif type(value).__name__ == "memmap" and not _is_array(value):
+            self._stand_ins[id(value)] = read_only = value.view()
+            read_only.flags.writeable = False
         elif _is_mutable_in_c(value):
             with suppress(TypeError):  # a generator cannot be copied
                 self._stand_ins.setdefault(id(value), copy.deepcopy(value))
@@ -185,7 +194,11 @@ class Loan:
             tensor.grad = None
             if not is_wrapper(tensor):
                 tensor.data = data
-            tensor.grad, tensor.requires_grad = gradient, requires_grad
+            with suppress(RuntimeError):  # a view stays in its base's graph
+                if not tensor.is_leaf:  # it has taken in a value that requires a gradient
+                    tensor.detach_()
+                tensor.requires_grad = requires_grad
+            tensor.grad = gradient
 
         self.originals[id(tensor)] = data
         self._undo.append(swap_back)
@@ -208,9 +221,10 @@ def _array(value: Any) -> Tensor | None:
 
 
 def _is_array(value: Any) -> bool:
-    """A memory map is one if it can be written, since that would reach the user's file."""
+    """A write to a memory map would reach the user's file, so a small one is copied too."""
     kind = type(value).__name__
-    return kind == "ndarray" or (kind == "memmap" and value.flags.writeable)
+    is_small_map = kind == "memmap" and value.flags.writeable and value.nbytes <= _MOST_MAPPED_BYTES
+    return kind == "ndarray" or is_small_map
 
 
 def _is_mutable_in_c(value: Any) -> bool:
