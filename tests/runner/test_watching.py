@@ -356,12 +356,15 @@ def test_the_calls_that_are_kept_do_not_depend_on_their_order(made, shuffler: ra
 
 
 CAREFREE = """
+    import logging
     import os
 
     import torch
     from torch import nn
 
     FUSED, OPTIONS, READY, TABLE = False, {"fused": False}, False, None
+    API_KEY, LOG = os.environ.get("LIB_KEY"), logging.Logger("lib")
+    LOG.addHandler(logging.FileHandler("run.log", "w"))
 
     class ByGlobal(nn.Module):
         def forward(self, x):
@@ -380,7 +383,8 @@ CAREFREE = """
             global READY, TABLE
             if not READY:
                 READY, TABLE = True, torch.ones(())
-            return x + TABLE
+            LOG.warning("step")
+            return (x - 2).relu() + TABLE if FUSED else x + TABLE
 
     class Dumping(nn.Module):
         def forward(self, x):
@@ -404,6 +408,9 @@ CAREFREE = """
         torch.jit.save(torch.jit.script(nn.Identity()), path)
         return x + 1
 
+    def shift(x):
+        x.data.add_((x - 2).relu() + 1)
+
     def save(x):
         torch.jit.save(torch.jit.script(nn.Identity()), "saved.pt")
 """
@@ -420,8 +427,8 @@ CAREFREE_SCRIPT = """
     os.environ["LIB_PATH"] = "fused"
     for kind in (lib.ByGlobal, lib.ByOption, lib.ByVariable, lib.Lazy, lib.Dumping, lib.Closure):
         kind()(x)
-    lib.Lazy()(x[:2]), lib.logged(x), lib.exported(x, "exported.pt"), lib.save(x)
-    for name in ("dump.pt", "log.txt", "exported.pt", "saved.pt"):
+    lib.Lazy()(x[:2]), lib.logged(x), lib.exported(x, "exported.pt"), lib.save(x), lib.shift(x)
+    for name in ("dump.pt", "log.txt", "exported.pt", "saved.pt", "run.log"):
         Path(name).write_text("the last word")
 """
 
@@ -431,15 +438,18 @@ def test_a_check_takes_the_path_that_the_call_took_and_writes_nothing(repo):
     repo.write("train.py", CAREFREE_SCRIPT)
     repo.write("wrong.py", WRONG_RELU)
     repo.env = {"PYTHONPATH": str(Path(torch.__file__).parents[1])}
+    repo.env |= {"LIB_KEY": "not-for-you", "LIB_PATH": "plain"}
     flags = shlex.split(FLAGS.partition("=")[2])
     done = repo.cli("watch", "--package", "lib", *flags, "train.py")
     (results,) = repo.root.glob(".compilegate/results/*/inference_*.json")
     records = repo.records(results)
     assert {name.partition("lib.")[2]: record["status"] for name, record in records.items()} == {
-        **dict.fromkeys(["ByGlobal", "ByOption", "ByVariable"], "fail_accuracy"),
+        **dict.fromkeys(["ByGlobal", "ByOption", "ByVariable", "Lazy", "shift"], "fail_accuracy"),
         **dict.fromkeys(["Dumping", "logged", "exported"], "not_checked"),
-        **dict.fromkeys(["Lazy", "Closure"], "pass"),
+        "Closure": "pass",
     }, done.text
-    assert "was not checked" not in done.out and "lib.py:36: self.branch" in done.out, done.text
-    for name in ("dump.pt", "log.txt", "exported.pt", "saved.pt"):
+    assert "was not checked" not in done.out and "lib.py:40: self.branch" in done.out, done.text
+    for name in ("dump.pt", "log.txt", "exported.pt", "saved.pt", "run.log"):
         assert (repo.root / name).read_text() == "the last word"
+    copied = [path.read_bytes() for path in repo.root.glob(".compilegate/recorded/*/*.pt")]
+    assert copied and not any(b"not-for-you" in copy for copy in copied)

@@ -16,6 +16,7 @@ from .. import switches
 from ..compiling import EXPORTERS
 from ..judging.bounds import finite
 from ..judging.scripts import ScriptTrial
+from ..state.outside import sparing_files
 from . import guest
 from .checks import Check
 
@@ -35,7 +36,7 @@ def pack(checks: Sequence[Check], kept: tuple[str, str], parcel: Path) -> None:
 
 def unpack(parcel: Path, index: int) -> tuple[Check, tuple[str, str]]:
     """Raises unless it behaves as it did before: a patch of the user's, say, does not travel."""
-    with parcel.open("rb") as file:
+    with parcel.open("rb") as file, sparing_files():
         settings, kept, checks, fingerprints = pickle.load(file)
     settings.apply()
     pairs = zip(_fingerprint(checks[index]), fingerprints[index], strict=True)

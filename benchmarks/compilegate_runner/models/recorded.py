@@ -14,6 +14,7 @@ import torch
 
 from ..protocol import OWN_DTYPES, Model, Settings
 from ..references import resolve
+from ..state.outside import sparing_files
 from .cases import subject_of
 from .subject import Subject
 
@@ -26,7 +27,8 @@ def from_recording(model: Model, settings: Settings) -> tuple[Subject, Settings]
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     warnings.simplefilter("ignore")
     logging.getLogger("torch._dynamo").setLevel(logging.ERROR)  # its warnings quote guards
-    copy = copies.load(Path(model.target))
+    with sparing_files():
+        copy = copies.load(Path(model.target))
     copy.switches.apply()
     if copy.compiled is not None:
         how = dict(copy.compiled)
@@ -34,7 +36,7 @@ def from_recording(model: Model, settings: Settings) -> tuple[Subject, Settings]
     dtype = "amp" if copy.autocast else OWN_DTYPES
     settings = replace(settings, dtype=dtype, amp_dtype=copy.autocast, as_called=True, private=True)
     subject = subject_of((copy.callee, copy.args, copy.kwargs), model.name, has_script=False)
-    return replace(subject, surround=copy.surroundings.apply), settings
+    return replace(subject, surround=copy.surroundings.changes), settings
 
 
 def _named(backend: Any) -> str:

@@ -62,7 +62,8 @@ class Subject:
     training: bool | None = None
     dropout: bool | None = None
     usual_dropout: float = 0.0
-    surround: Callable[[], ExitStack] = ExitStack  # sets the globals that a recorded call had
+    # Gives a change for each global that a recorded call had otherwise. Closing one undoes it.
+    surround: Callable[[], list[Callable[[], ExitStack]]] = list
 
     @property
     def examples(self) -> tuple[Inputs, ...]:

@@ -20,6 +20,7 @@ from ..models import samples
 from ..models.subject import Inputs, Subject
 from ..protocol import MISSING_PACKAGE, RECORDED, SAMPLED, Job, Model, Settings
 from ..records import Record, Status
+from ..state.outside import sparing_files
 
 
 class _Tiny(torch.nn.Module):
@@ -106,12 +107,11 @@ def warm_up(job: Job) -> None:
         "timm": "timm",
         "transformers": "transformers.modeling_utils",
     }
-    modules = [libraries[each.source] for each in job.models if each.source in libraries]
-    if job.settings.device == "cpu":
-        modules += filter(
-            None, (one.config["module"] for one in job.models if one.source == RECORDED)
-        )
-    _import_each(modules)
+    _import_each([libraries[each.source] for each in job.models if each.source in libraries])
+    watched = [each.config["module"] for each in job.models if each.source == RECORDED]
+    if watched and job.settings.device == "cpu":
+        with sparing_files():
+            _import_each(list(filter(None, watched)))
     if job.settings.uses_inductor:
         import_inductor()
     with suppress(Exception):

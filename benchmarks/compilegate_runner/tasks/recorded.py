@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,6 @@ from torch.utils import _pytree as pytree
 
 from ..judging.batches import scattered, seeded
 from ..judging.gradients import find_gradients
-from ..judging.outside import refuse_side_effects
 from ..judging.signal import blindness
 from ..judging.trial import Trial
 from ..models.loading import with_something_to_train
@@ -22,19 +21,17 @@ from ..models.weights import enliven
 from ..probes.editing import editable, replaced
 from ..protocol import Model
 from ..records import ModelFailure, Status
+from ..state.outside import refuse_side_effects
 from ..tensors import is_real
 from ..watching.names import classes_run_by
 
 
 def fitted(trial: Trial) -> Trial:
     """With inputs that show something, and in a form in which eager runs it."""
-    refuse_side_effects()
+    refuse_side_effects(within=Trial.make_calls.__code__)
     subject, model, settings = trial.subject, trial.model, trial.settings
     forward = Trial(subject, model, replace(settings, mode="inference"))
-    surroundings = subject.surround()
-    if not _finds_a_way_to_run(forward, model):  # a flag may call something set up that is not
-        surroundings.close()
-        _finds_a_way_to_run(forward, model)
+    _surround(forward, model)
     model = forward.model
     inputs = _telling(forward)
     if inputs is None:
@@ -66,6 +63,22 @@ def described(trial: Trial) -> dict[str, Any]:
     classes = sorted({name for kind in kinds for name in classes_run_by(kind)})
     settings = trial.settings
     return {"classes": classes, "backend": settings.backend, "gradients": settings.training}
+
+
+def _surround(trial: Trial, model: Model) -> None:
+    """With each of the library's settings, but a flag that calls something set up that is not."""
+    changes = trial.subject.surround()
+    with ExitStack() as all_of_them:
+        for change in changes:
+            all_of_them.enter_context(change())
+        if _finds_a_way_to_run(trial, model):
+            all_of_them.pop_all()
+            return
+    if _finds_a_way_to_run(trial, model):
+        for change in changes:
+            undo = change()
+            if _shows(trial, trial.subject.inputs) is None:
+                undo.close()
 
 
 def _finds_a_way_to_run(trial: Trial, model: Model) -> bool:

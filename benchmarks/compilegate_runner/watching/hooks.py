@@ -7,7 +7,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -100,7 +100,8 @@ class Hooks:
                 return result
 
         vars(call).update({_WRAPS: function, "__prepare_scriptable__": lambda: function})
-        vars(call)["__signature__"] = inspect.signature(function)
+        with suppress(ValueError):  # it wraps a builtin
+            vars(call)["__signature__"] = inspect.signature(function)
         return call
 
     def _compile_hook(self, plain: Callable[..., Any]) -> Callable[..., Any]:

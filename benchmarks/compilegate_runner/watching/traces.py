@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import torch
 
 from ..nests import tensors_in
+from ..tensors import dense
 
 
 class Traces(NamedTuple):
-    """When each file that they may name was written, and how often each of their tensors."""
+    """When each file that they may name was written, and a mark of each of their tensors."""
 
     files: list[int]
-    tensors: list[int]
+    tensors: list[object]
 
 
 def traces_on(args: Sequence[Any], kwargs: Mapping[str, Any], *, with_tensors: bool) -> Traces:
@@ -27,5 +28,12 @@ def traces_on(args: Sequence[Any], kwargs: Mapping[str, Any], *, with_tensors: b
                 traces.files.append(os.stat(value).st_mtime_ns)
             elif with_tensors:
                 with torch._C.DisableTorchFunction():
-                    traces.tensors.extend([one._version for one in tensors_in(value).values()])
+                    traces.tensors.extend(map(_mark, tensors_in(value).values()))
     return traces
+
+
+def _mark(tensor: torch.Tensor) -> object:
+    """A write through ``.data``, or to the gradient, does not count as a new version."""
+    parts = (tensor, tensor.grad if tensor.is_leaf else None)
+    sums = [repr(dense(part).sum().item()) for part in parts if part is not None]
+    return sums, None if tensor.is_inference() else tensor._version
