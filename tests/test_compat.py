@@ -3,7 +3,7 @@
 import pytest
 from packaging.version import Version
 
-from compilegate.catalog.project import torch_versions
+from compilegate.catalog.pin_sets import torch_versions
 from compilegate.envs.candidates import newest_patches
 from helpers import ROOT, execute
 from index import publish, settings_for

@@ -12,7 +12,7 @@ from compilegate.gate.judge import Expected, Kind, Rule, against_base, judge
 from compilegate.gate.worse import Target
 from compilegate.reports.merge import merge
 from compilegate.reports.report import Cell, Report
-from compilegate.running.tests import _record
+from compilegate.running.pytest_file import _record
 from compilegate.store.accept import accept
 from compilegate_runner.protocol import SCRIPT
 from compilegate_runner.records import Cause, Site, Status

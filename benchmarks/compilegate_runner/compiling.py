@@ -25,11 +25,10 @@ from .judging.eager import Call, stance
 from .judging.trial import Trial
 from .models.subject import Inputs
 from .operators import Operators
-from .protocol import Settings
+from .protocol import EXPORTERS, Settings
 from .records import Cause, Record, Status
 from .references import UnknownName, is_reference, resolve
 
-EXPORTERS = ("export", "aot_inductor")
 _OVERRIDES = ("debug_backend_override", "debug_inductor_config_override")
 _BISECTOR = "torch._inductor.compiler_bisector"
 _FELL_BACK = Cause("dynamo hit its recompile limit", "fell back")

@@ -19,6 +19,7 @@ PROBES = (
     *("dtypes", "dropout", "random", "layers"),
 )
 DEFAULT_PROBES = tuple(name for name in PROBES if name not in ("errors", "dtypes"))
+EXPORTERS = ("export", "aot_inductor")  # the backends that do not go through torch.compile
 SCRIPT = "script"  # beside an example, a script is reported as a probe is, with counts of its own
 RECORDED = "recorded"  # the source, and the suite, of calls that a user's own code made
 # The sources that have many samples. Their checks are reported as probes are, by these names.
@@ -181,7 +182,9 @@ class Job:
     def usual_seconds(self, model: Model) -> float:
         """Only for comparing models. A GPU does their arithmetic in no time to speak of."""
         compiling = model.inductor_seconds if self.settings.uses_inductor else 0.0
-        return compiling + model.seconds * (self.settings.device == "cpu" or not compiling)
+        if compiling and self.settings.device != "cpu":
+            return compiling
+        return compiling + model.seconds
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Job:

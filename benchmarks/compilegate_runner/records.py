@@ -151,6 +151,9 @@ class Site:
     place: str
     code: str
 
+    def __str__(self) -> str:
+        return f"{self.place}: {self.code} ({self.reason})"
+
 
 @dataclass(frozen=True)
 class Record:

@@ -183,21 +183,6 @@ def stale_inputs(graph: fx.GraphModule, example_inputs: Any) -> Callable[..., An
     return run
 
 
-def slower_by_10_percent(graph: fx.GraphModule, example_inputs: Any) -> Callable[..., Any]:
-    """Inductor, followed by a busy wait."""
-    compiled = torch._dynamo.lookup_backend("inductor")(graph, example_inputs)
-
-    def run(*args: Any) -> Any:
-        started = time.perf_counter()
-        results = compiled(*args)
-        until = started + 1.1 * (time.perf_counter() - started)
-        while time.perf_counter() < until:
-            pass
-        return results
-
-    return run
-
-
 output_off_1_percent = scaled_by(0.01)
 op_dropped = Fault(operation="drop")
 op_replaced = Fault(operation="replace")

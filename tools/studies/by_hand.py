@@ -60,7 +60,7 @@ def samples(project: Project, user: Options, rounds: int) -> int:
         return _compare(ways, rounds)
 
 
-def recording(project: Project, user: Options, rounds: int, arguments: Sequence[str]) -> int:
+def recording(user: Options, rounds: int, arguments: Sequence[str]) -> int:
     plain = [word for word in arguments if not word.startswith("--compilegate")]
     if not user.python or len(plain) == len(arguments):
         raise UsageError("name the tests' interpreter with --python, and pass --compilegate=NAME.")

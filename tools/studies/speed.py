@@ -72,7 +72,7 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     if own["samples"]:
         return by_hand.samples(project, user, rounds)
     if own["recording_of"]:
-        return by_hand.recording(project, user, rounds, shlex.split(own["recording_of"]))
+        return by_hand.recording(user, rounds, shlex.split(own["recording_of"]))
     folder = new_folder(project, user, "speed")
     usual = Options(backend="eager", only=_MODELS if suite == "timm" and not user.narrowed else ())
     user = usual | user | Options(cache=False, ci=True, output_directory=str(folder))

@@ -13,9 +13,9 @@ import torch
 from torch._dynamo import lookup_backend
 
 from .. import switches
-from ..compiling import EXPORTERS
 from ..judging.bounds import finite
 from ..judging.scripts import ScriptTrial
+from ..protocol import EXPORTERS
 from ..state.outside import sparing_files
 from . import guest
 from .checks import Check

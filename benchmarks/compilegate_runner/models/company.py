@@ -113,7 +113,7 @@ class _Program:
             self._function(),
             Inputs(args, of.inputs.kwargs),
             dynamic=number % 2 == 1,
-            recipe=", ".join([*self.before, *[THE_OP] * bool(self.op), *self.after]),
+            recipe=", ".join([*self.before, *([THE_OP] if self.op else []), *self.after]),
             simpler=lambda: (program.sample(of, number) for program in self._simpler()),
         )
 

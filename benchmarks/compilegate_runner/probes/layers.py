@@ -12,13 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..compiling import EXPORTERS, Compiled
+from ..compiling import Compiled
 from ..failures import failing_as
 from ..judging.eager import Call, Eager
 from ..judging.judge import Judge
 from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject, member_of
 from ..nests import map_tensors
+from ..protocol import EXPORTERS
 from ..records import Cause, ModelFailure, Record, Status
 from ..tensors import is_narrow, through_storage
 from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles, widened

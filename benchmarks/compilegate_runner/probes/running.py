@@ -10,13 +10,14 @@ from functools import partial
 from types import MappingProxyType
 
 from .. import devices
-from ..compiling import EXPORTERS, Compiled, Compiler
+from ..compiling import Compiled, Compiler
 from ..failures import failing_as
 from ..judging.signal import first_eager_run
 from ..judging.trial import Trial
 from ..processes import resources
 from ..processes.notes import Note, with_finding
 from ..processes.sharing import MOST_HELPERS, SharedProbes
+from ..protocol import EXPORTERS
 from ..records import ModelFailure, Record, Status, all_operators
 from .calls import Dropout, Scalars, Steps
 from .hidden import Gradients, Weights

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..drafts import draft_of
 from . import starting
 from .assignment import Assignment
 from .pool import pause
@@ -79,9 +80,8 @@ class Forks:
         paths = (str(folder / name) for name in ("said", "log.txt", "cache"))
 
         def say(value: Any) -> None:
-            with (folder / "draft").open("wb") as file:
+            with draft_of(folder / "said") as draft, draft.open("wb") as file:
                 pickle.dump(value, file)
-            (folder / "draft").replace(folder / "said")
 
         def work(assignment: Assignment) -> None:
             self.prepare(assignment)

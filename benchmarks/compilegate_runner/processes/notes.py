@@ -7,6 +7,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from ..drafts import draft_of
 from ..records import Cause, Record, Status
 
 # Among a probe's measurements: the further checks that are to say which of its parts failed.
@@ -23,9 +24,8 @@ class Note:
     variant: str = ""
 
     def write(self, path: Path) -> None:
-        unfinished = path.with_suffix(".part")
-        unfinished.write_text(json.dumps(asdict(self)))
-        unfinished.replace(path)
+        with draft_of(path) as draft:
+            draft.write_text(json.dumps(asdict(self)))
 
     @classmethod
     def read(cls, path: Path) -> Note | None:

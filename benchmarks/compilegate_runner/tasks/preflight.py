@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 from .. import devices, effects, operators
-from ..compiling import EXPORTERS, Compiler, find_backend
+from ..compiling import Compiler, find_backend
 from ..failures import failing_as
 from ..judging.trial import Trial
 from ..models import samples
 from ..models.subject import Inputs, Subject
-from ..protocol import MISSING_PACKAGE, RECORDED, SAMPLED, Job, Model, Settings
+from ..protocol import EXPORTERS, MISSING_PACKAGE, RECORDED, SAMPLED, Job, Model, Settings
 from ..records import Record, Status
 from ..state.outside import sparing_files
 

@@ -181,9 +181,9 @@ def _suspects(found: Record, group: Sequence[Sample]) -> list[Sample]:
 
 
 def _with_counts(record: Record, found: Record) -> Record:
+    if not found.counters.get("unique_graphs"):
+        return record
     counters = {name: record.counters.get(name, 0) + n for name, n in found.counters.items()}
     compiling = record.timings.get("compile", 0) + found.timings.get("compile", 0)
     breaks = tuple(dict.fromkeys((*record.breaks, *found.breaks)))
-    if not found.counters.get("unique_graphs"):
-        return record
     return replace(record, counters=counters, breaks=breaks, timings={"compile": compiling})

@@ -21,6 +21,7 @@ from typing import Any
 import torch
 
 from .. import compiling, effects, worker
+from ..drafts import draft_of
 from ..failures import shortened
 from ..processes.forks import Ended, Forks, Task
 from ..protocol import Job, Settings
@@ -127,8 +128,8 @@ class Investigation:
     def _improved(self, program: Program) -> None:
         script, folder = Script(program), Path(self.job.triage)
         if script.data:
-            torch.save([tensor.clone() for tensor in script.data], folder / "draft")
-            (folder / "draft").replace(folder / DATA)
+            with draft_of(folder / DATA) as draft:
+                torch.save([tensor.clone() for tensor in script.data], draft)
         self._write(SCRIPT, script.text())
         if not script.data:
             (folder / DATA).unlink(missing_ok=True)
@@ -199,8 +200,8 @@ class Investigation:
         self._write(FINDINGS, json.dumps(asdict(self.findings), indent=1))
 
     def _write(self, name: str, text: str) -> None:
-        Path(self.job.triage, "draft").write_text(text)
-        Path(self.job.triage, "draft").replace(Path(self.job.triage, name))
+        with draft_of(Path(self.job.triage, name)) as draft:
+            draft.write_text(text)
 
 
 def _plain(settings: Settings) -> Settings:

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..compiling import EXPORTERS, compile_arguments
-from ..protocol import SEED
+from ..compiling import compile_arguments
+from ..protocol import EXPORTERS, SEED
 from ..switches import CONFIGS
 from .findings import DATA
 from .program import Aspect, Op, Program, Ref, Value
@@ -59,7 +59,9 @@ class Script:
             for each in CONFIGS
             if any(name.startswith(each) for name in [*switches, *program.passes])
         ]
-        yield from (f"import {module}" for module in (*["os"] * bool(self.data), "torch", *used))
+        if self.data:
+            yield "import os"
+        yield from (f"import {module}" for module in ("torch", *used))
         yield from program.imports
         yield ""
         yield from (f"{name} = {self._spell(value)}" for name, value in switches.items())
@@ -213,7 +215,7 @@ class Script:
             body = ["try:", *tried, "except Exception:", "    seen.append('raises')"]
         else:
             body.append(f"seen.append({self._observed()})")
-        seed = [f"    torch.manual_seed({SEED})"] * self._program.symptom.random
+        seed = [f"    torch.manual_seed({SEED})"] if self._program.symptom.random else []
         start = ["def run(function):", "    calls, seen = list(examples()), []", *seed]
         loop = ["    for inputs in calls:", *(f"        {line}" for line in body)]
         return [*start, *loop, "    return seen"]

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ..drafts import draft_of
+
 VERSION = 1
 MOST_CALLS = 4  # that are kept of one subject
 MOST_LOOKS = 16  # at the calls of one subject, in one test and one mode
@@ -91,9 +93,8 @@ def within_the_caps(calls: Iterable[Call]) -> list[Call]:
 
 
 def write(path: Path, record: Call | Tally) -> None:
-    draft = path.with_name(f"{path.name}.part")
-    draft.write_text(json.dumps(asdict(record)))
-    draft.replace(path)
+    with draft_of(path) as draft:
+        draft.write_text(json.dumps(asdict(record)))
 
 
 def files_of(folder: Path) -> list[Path]:

@@ -32,9 +32,7 @@ def of_callee(callee: Any) -> str:
         callee = callee.func
     if isinstance(callee, MethodType):
         return f"{of_class(type(callee.__self__))}.{getattr(callee, '__name__', 'call')}"
-    if isinstance(callee, FunctionType):
-        return of_class(callee)
-    if isinstance(callee, type | BuiltinFunctionType):
+    if isinstance(callee, FunctionType | type | BuiltinFunctionType):
         return of_class(callee)
     own = getattr(callee, "__dict__", {})  # its own __getattr__ may raise anything
     callee = own.get("_modules", {}).get("_orig_mod", callee)

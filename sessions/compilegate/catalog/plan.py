@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compilegate_runner.protocol import RECORDED
+from compilegate_runner.protocol import EXPORTERS, RECORDED
 
 from ..options.derived import settings_of, spell
 from ..options.table import MODES, Dtype, Mode, Options, Role
@@ -20,7 +20,8 @@ from ..upstream.dashboard import NIGHTLY_TAG, dashboard_runs
 from ..upstream.spellings import ACCURACY, compile_options
 from ..upstream.target_files import read_upstream_targets
 from .configs import Config, Run
-from .project import Project, pin_sets
+from .pin_sets import pin_sets
+from .project import Project
 from .recordings import Recording, read_recording, suite_of
 from .selection import EmptySelection, Selection, select
 from .suites import Suite
@@ -262,7 +263,7 @@ def _modes(config: Config) -> tuple[Mode, ...]:
     options = config.options
     inference_only = (
         options.device == "cpu"
-        or options.backend in ("aot_inductor", "export")
+        or options.backend in EXPORTERS
         or options.compile_mode == "max-autotune"
         or options.freezing
     )

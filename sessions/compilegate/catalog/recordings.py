@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
 from compilegate_runner.watching import calls
 from compilegate_runner.watching.calls import Call, Tally
 
 from ..options.table import Options
-from ..support.errors import UsageError, require_version
-from ..support.files import read_json, shown
+from ..support.documents import read_record
+from ..support.errors import UsageError
 from .suite_rows import Skip
 from .suites import Entry, Suite
 
 _Part = TypeVar("_Part", Call, Tally)
-_CLASS = re.compile(rb"^class (\w+)\(([^)]*)\)", re.MULTILINE)
+# To parse every file of a library as large as transformers would be slow.
+_CLASS = re.compile(r"^class (\w+)\((.*?)\):", re.MULTILINE | re.DOTALL)
+_BASE = re.compile(r"(\w+)\s*(?:\[[^]]*\]\s*)?(?:,|$)")
 _AS_RECORDED = ("dtype", "batch_size", "batch_size_file", "pretrained", "channels_last")
 _NO_GRADIENTS = Skip("its own compile ran without gradients", mode="training")
 
@@ -75,12 +75,7 @@ def read_recording(folder: Path) -> Recording:
 
 def _read(folder: Path, suffix: str, kind: type[_Part]) -> Iterator[_Part]:
     for path in sorted(folder.glob(f"*{suffix}")):
-        try:
-            document = read_json(path)
-            require_version(document["version"], calls.VERSION, shown(path))
-            yield msgspec.convert(document, kind)
-        except (KeyError, TypeError, msgspec.ValidationError):
-            raise UsageError(f"{shown(path)} is damaged. Record the calls again.") from None
+        yield read_record(path, kind, calls.VERSION, "Record the calls again.")
 
 
 def require_calls(recording: Recording) -> None:
@@ -132,13 +127,12 @@ def _classes_in(packages: Mapping[str, str], bases: Iterable[str]) -> set[str]:
     parents: dict[str, set[str]] = {}
     for package, place in packages.items():
         top = Path(place)
-        for file in top.rglob("*.py") if top.name == package.rpartition(".")[2] else ():
+        if top.name != package.rpartition(".")[2]:
+            continue
+        for file in top.rglob("*.py"):
             module = ".".join([package, *file.relative_to(top).with_suffix("").parts])
-            for name, listed in _CLASS.findall(file.read_bytes()):
-                own = re.findall(
-                    r"(\w+)\s*(?:\[[^]]*\]\s*)?(?:,|$)", listed.decode(errors="replace")
-                )
-                parents[f"{module.removesuffix('.__init__')}.{name.decode()}"] = set(own)
+            for name, listed in _CLASS.findall(file.read_text("utf-8", errors="replace")):
+                parents[f"{module.removesuffix('.__init__')}.{name}"] = set(_BASE.findall(listed))
     known, found = set(bases), set[str]()
     while more := {name for name in parents.keys() - found if parents[name] & known}:
         found |= more

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from compilegate_runner.records import Status
 
-from ..catalog.project import load_project, torch_versions
+from ..catalog.pin_sets import torch_versions
+from ..catalog.project import load_project
 from ..comparing.workload import Measured, Workload, parse_workload
 from ..envs import candidates
 from ..options.table import Options

@@ -8,8 +8,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..catalog.configs import Config
+from ..catalog.pin_sets import pin_sets
 from ..catalog.plan import PlannedRun, make_plan
-from ..catalog.project import Project, load_project, pin_sets
+from ..catalog.project import Project, load_project
 from ..options.derived import scope_of
 from ..options.table import Options
 from ..running.workspace import pin_set_of

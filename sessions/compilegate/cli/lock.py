@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from ..catalog.project import load_project, pin_sets
+from ..catalog.pin_sets import pin_sets
+from ..catalog.project import load_project
 from ..running.workspace import make_pin_sets, refresh_locks
 from ..support.console import say
 

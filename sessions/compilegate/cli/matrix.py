@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..catalog.configs import Config
-from ..catalog.project import Project, load_project, pin_sets
+from ..catalog.pin_sets import pin_sets
+from ..catalog.project import Project, load_project
 from ..ci.github import GitHub
 from ..support.console import say
 from ..support.errors import UsageError, unknown

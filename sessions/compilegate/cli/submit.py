@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..catalog.configs import Config
-from ..catalog.project import load_project, pin_sets
+from ..catalog.pin_sets import pin_sets
+from ..catalog.project import load_project
 from ..options.flags import at_least, parse_flags
 from ..reports.merge import Shard, merge
 from ..reports.text import as_terminal

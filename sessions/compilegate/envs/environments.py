@@ -139,7 +139,7 @@ def _build(home: Path, needs: Needs, lock: Lock, installer: Installer) -> dict[s
         # Importing also writes the bytecode of just those modules that every run will need.
         modules = [pin.module for pin in _installed(needs.pins, lock)]
         inventory = _inventory(python, modules, isolated_environ())
-        _check_install(needs, lock, inventory)
+        _check_install(lock, inventory)
     except BaseException:
         shutil.rmtree(home, ignore_errors=True)
         raise
@@ -163,7 +163,7 @@ def _inventory(python: Path, modules: list[str], env: Mapping[str, str]) -> dict
     return inventory
 
 
-def _check_install(needs: Needs, lock: Lock, inventory: Mapping[str, Any]) -> None:
+def _check_install(lock: Lock, inventory: Mapping[str, Any]) -> None:
     for module, error in inventory["import_errors"].items():
         raise UsageError(
             f"{module} does not import under these pins: {error}\nPin another version."

@@ -227,7 +227,7 @@ def sites(check: Check, known_breaks: Collection[str]) -> Iterator[Reason]:
         ("recompiles", "recompile", check.failed_guards),
     ):
         for site in found:
-            text = f"{what} at {site.place}: {site.code} ({site.reason})"
+            text = f"{what} at {site}"
             yield Reason(Rule.SITE, Kind.PASSED, text, count, site.place)
 
 

@@ -13,8 +13,8 @@ from .checks import COUNTS, Check, Speed
 
 STATUS = "status"
 SENTENCE = "sentence"  # the kind of a cause of which a file has only the text
-_MOST_GROWTH = 2  # of a known error, and of a time that too few samples measured
-_MOST_GROWTH_ON_NEW_VALUES = 30  # which a test that sets no seed gives in every run
+MOST_GROWTH = 2  # of a known error, and of a time that too few samples measured
+MOST_GROWTH_ON_NEW_VALUES = 30  # which a test that sets no seed gives in every run
 _NOISE_SECONDS = 2
 
 
@@ -82,7 +82,7 @@ def _worse_figures(before: Check, after: Check) -> Iterator[Change]:
 
 def slower(before: Speed, after: Speed) -> bool:
     sure = before.has_interval and after.has_interval
-    return after.high < before.low * (1 - default_margin("speedup") if sure else 1 / _MOST_GROWTH)
+    return after.high < before.low * (1 - default_margin("speedup") if sure else 1 / MOST_GROWTH)
 
 
 def missed_by(figure: str, value: float, wanted: float) -> float:
@@ -93,7 +93,7 @@ def missed_by(figure: str, value: float, wanted: float) -> float:
 
 def beyond_noise(was: float, now: float) -> bool:
     """Wall time on a shared machine says something only once it has doubled."""
-    return now > max(_MOST_GROWTH * was, was + _NOISE_SECONDS)
+    return now > max(MOST_GROWTH * was, was + _NOISE_SECONDS)
 
 
 def paired(known: Sequence[Cause], causes: Sequence[Cause]) -> list[tuple[Cause | None, Cause]]:
@@ -130,11 +130,11 @@ def growth(was: Cause | None, now: Cause) -> str:
     if was.error is None or now.error is None:
         return ""
     if now.called_by:
-        grew = times_off(now) > _MOST_GROWTH_ON_NEW_VALUES * times_off(was)
+        grew = times_off(now) > MOST_GROWTH_ON_NEW_VALUES * times_off(was)
     elif was.measure != now.measure and was.bound and now.bound:  # of the whole, and of one element
-        grew = times_off(now) > _MOST_GROWTH * times_off(was)
+        grew = times_off(now) > MOST_GROWTH * times_off(was)
     else:
-        grew = now.error > (1 if was.measure == "tests" else _MOST_GROWTH) * was.error
+        grew = now.error > (1 if was.measure == "tests" else MOST_GROWTH) * was.error
     return f"the error grew from {was.error:.3g} to {now.error:.3g}" if grew else ""
 
 

@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from compilegate_runner.protocol import Settings
+from compilegate_runner.protocol import EXPORTERS, Settings
 from compilegate_runner.references import is_reference
 
 from ..gate.scope import Scope
@@ -110,7 +110,7 @@ def keeps_kernels(options: Options) -> bool:
 def settings_of(options: Options) -> Settings:
     dynamic = "batch" if options.dynamic_batch_only else "all" if options.dynamic_shapes else ""
     timed = options.task == "performance"
-    if options.backend in ("aot_inductor", "export") and options.mode == "training":
+    if options.backend in EXPORTERS and options.mode == "training":
         raise UsageError(f"{options.backend} runs inference only. Pass --inference.")
     if options.export_profiler_trace and not timed:
         raise UsageError("--export-profiler-trace profiles a timed run. Pass --performance.")

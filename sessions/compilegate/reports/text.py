@@ -30,7 +30,8 @@ def as_terminal(report: Report) -> str:
             for cell, name in zip(cells[:most], names, strict=False):
                 to_act_on = report.blocks(cell) or kind is Kind.INCONCLUSIVE
                 lines += in_full(cell, name, with_commands=to_act_on)
-            rest = [name + f" ({n} checks)" * (n > 1) for name, n in Counter(names[most:]).items()]
+            counts = Counter(names[most:]).items()
+            rest = [f"{name} ({n} checks)" if n > 1 else name for name, n in counts]
             if rest:
                 lines.append(f"  and the same for {one_line(', '.join(rest))}")
     for heading, items in report.plain_lists().items():

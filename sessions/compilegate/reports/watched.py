@@ -59,4 +59,4 @@ def _breaks(runs: Sequence[Results]) -> Iterator[str]:
         for site in record.breaks:
             places.setdefault(site.place, (site, set()))[1].add(record.name.rpartition(".")[2])
     for site, subjects in sorted(places.values(), key=lambda one: (-len(one[1]), one[0].place)):
-        yield f"{site.place}: {site.code} ({site.reason}) in {', '.join(sorted(subjects))}"
+        yield f"{site} in {', '.join(sorted(subjects))}"

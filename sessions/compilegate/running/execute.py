@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from compilegate_runner.records import Status, Trait
 
+from ..catalog.pin_sets import pin_sets
 from ..catalog.plan import Plan, PlannedRun, make_plan, with_dashboard_tag, with_models
-from ..catalog.project import Project, pin_sets
+from ..catalog.project import Project
 from ..catalog.recordings import read_recording, require_calls
 from ..catalog.selection import EmptySelection, partition
 from ..options.derived import scope_words

@@ -62,10 +62,14 @@ def _measure_models(run: Execution) -> Recorder:
     return recorder
 
 
+def _as_the_cold_run(cold: Record) -> Record:
+    return replace(cold, notes=(*cold.notes, "this was the run that filled the compile cache"))
+
+
 def after_a_cold_run(cold: Record, warm: Record) -> Record:
     """A warm run says something only if the cold one was sound, and its cache was used."""
     if cold.status is not Status.PASS:
-        return replace(cold, notes=(*cold.notes, "this was the run that filled the compile cache"))
+        return _as_the_cold_run(cold)
     if warm.status is Status.PASS and not warm.effects.get("graph_cache_hits"):
         cause = "the warm run took no graph from Inductor's cache, so it measured a cold compile"
         return warm.failing(Status.NO_SIGNAL, cause)
@@ -94,7 +98,7 @@ def _execute(
         notice("a first run fills the compile cache")
         job = replace(job, compile_cache=os.path.join(scratch, "shared"))
         cold = {record.name: record for record in _records(run, job, recorder)}
-        yield from (after_a_cold_run(first, first) for first in cold.values() if first.causes)
+        yield from (_as_the_cold_run(first) for first in cold.values() if first.causes)
         sound = tuple(model for model in models if not cold[model.name].causes)
         if sound:
             for warm in _records(run, replace(job, models=sound), recorder):

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..catalog.configs import Config
-from ..catalog.project import Project, folder_of, folders_for, wanted_versions
+from ..catalog.pin_sets import folder_of, folders_for, wanted_versions
+from ..catalog.project import Project
 from ..catalog.suites import Suite
 from ..envs import candidates, environments, extras
 from ..envs.environments import Environment

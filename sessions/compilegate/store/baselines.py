@@ -2,40 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
-import msgspec
-
 from compilegate_runner.records import Cause
 
 from ..gate.checks import COUNTS, UPSTREAM_BREAKS, Check, Name
-from ..gate.scope import ANY, AXES, Row, Scope, winner
+from ..gate.scope import AXES, Row, Scope, winner
 from ..gate.worse import SENTENCE, signature
-from ..options.derived import SCOPE_WORDS
-from ..options.table import BACKENDS, DTYPES, MODES
-from ..support.errors import UsageError, require_version, unknown
-from ..support.files import any_case, as_json, file_name, read_json, shown
+from ..support.documents import read_record
+from ..support.files import any_case, as_json, file_name
 from ..support.sheets import Sheet, as_csv, as_read, check_title, folded, title
 from ..upstream.csv_files import RESULT_COLUMNS, parse_check, respelt
+from .scopes import read_scope
 
 VERSION = 2
 _COUNTERS = MappingProxyType({count.column: name for name, count in COUNTS.items()})
 _COLUMNS = ("name", *AXES, "accuracy", *_COUNTERS, "cause")
 # These are there only while some row has a use for them.
 _PROBE, _OLD_BREAKS = "probe", "upstream_graph_breaks"
-_SYNONYMS = MappingProxyType(
-    {
-        **{"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"},
-        **{"train": "training", "eval": "inference", "gpu": "cuda", "dynamo_eager": "eager"},
-        **{"default": "plain", "none": "plain"},
-    }
-)
-_NO_NAME = re.compile(r"all|any|every|each|both|plain|[\W_]*|.*[*?|+,;/].*")
 
 
 @dataclass
@@ -142,12 +129,7 @@ def baseline_path(layer: Path, pin_set: str, suite: str) -> Path:
 def read_baseline(path: Path) -> Baseline:
     baseline, sidecar = Baseline(path), _Sidecar([], {})
     if baseline.record_path.exists():
-        document, name = read_json(baseline.record_path), shown(baseline.record_path)
-        try:
-            require_version(document["version"], VERSION, name)
-            sidecar = msgspec.convert(document, _Sidecar)
-        except (KeyError, TypeError, msgspec.ValidationError):
-            raise UsageError(f"{name} is damaged. Restore it from git.") from None
+        sidecar = read_record(baseline.record_path, _Sidecar, VERSION, "Restore it from git.")
     baseline.measured, baseline.breaks = sidecar.measured, sidecar.breaks
     if path.exists():
         _read_rows(Sheet(path, ("name", "accuracy")), baseline, sidecar.failures)
@@ -191,44 +173,3 @@ def rows_for(layers: Sequence[Baseline], scope: Scope) -> dict[Name, Check]:
         for name, rows in layer.rows.items()
         if (row := winner(rows, scope))
     }
-
-
-def read_scope(cells: Iterable[str | None], where: str) -> Scope:
-    """As people write one, in a baseline or in quarantine."""
-    try:
-        return _scope(*((cell or ANY).strip().lower() for cell in cells))
-    except UsageError as error:
-        raise UsageError(f"{where}: {error}") from None
-
-
-@functools.cache
-def _scope(*written: str) -> Scope:
-    device, backend, mode, dtype = map(_meant, written[:4])
-    parts = (word.strip().partition("=") for word in re.split("[+,]", written[4]))
-    words = {_meant(name) + equals: value.strip() for name, equals, value in parts}
-    for axis, given, known in (
-        ("mode", {mode}, MODES),
-        ("dtype", {dtype}, DTYPES),
-        ("options", set(words), ("plain", *SCOPE_WORDS)),
-    ):
-        for word in sorted(given - {ANY, *known}):
-            raise unknown(axis, word, known)
-    # Any other backend or device is a vendor's name, which may well hold a hyphen.
-    for axis, word in (("device", device), ("backend", backend)):
-        if word != ANY and (_NO_NAME.fullmatch(word) or (axis == "device" and not _is_word(word))):
-            raise UsageError(f"no run has the {axis} {word!r}. Name one, or write * for any.")
-    only_inference = "freezing" in words or backend in ("aot_inductor", "export")
-    if (mode, True) in (("training", only_inference), ("inference", "compiled_autograd" in words)):
-        raise UsageError(f"no run in {mode} has this backend and these options. Correct the mode.")
-    options = "+".join(word + words[word] for word in SCOPE_WORDS if word in words) or "plain"
-    backend = backend if backend in BACKENDS else written[1]
-    return Scope(device, backend, mode, dtype, ANY if ANY in words else options)
-
-
-def _is_word(text: str) -> bool:
-    return text.isascii() and text.isidentifier()
-
-
-def _meant(word: str) -> str:
-    word = re.sub(r"[-\s]+", "_", word.strip()).removeprefix("torch.")
-    return _SYNONYMS.get(word, word)

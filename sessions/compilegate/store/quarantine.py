@@ -12,8 +12,8 @@ from ..support.console import notice
 from ..support.errors import UsageError
 from ..support.files import any_case, shown
 from ..support.tables import described, read_row, read_toml
-from .baselines import read_scope
 from .results import Results
+from .scopes import read_scope
 
 
 @dataclass(frozen=True)

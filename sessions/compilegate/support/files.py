@@ -38,9 +38,9 @@ def read_text(path: Path, limit: int = MEGABYTE) -> str:
     # With a sample of one character, the first encoding that fits wins: no language is guessed.
     text = from_bytes(
         read_bytes(path, limit),
-        1,
-        1,
-        math.inf,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
         cp_isolation=list(_ENCODINGS),
         preemptive_behaviour=False,
     ).best()

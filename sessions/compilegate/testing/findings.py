@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from compilegate_runner.protocol import SCRIPT
 from compilegate_runner.records import Cause, Record, Site, Status
 
-from ..gate.worse import times_off
+from ..gate.worse import MOST_GROWTH, MOST_GROWTH_ON_NEW_VALUES, times_off
 from ..support.errors import UsageError
 
-_MOST_GROWTH = 2
-_MOST_ON_OTHER_INPUTS = 30
 _EXCUSE = re.compile(
     r"(?P<name>.+?) \((?P<count>\d+) in all(?:, (?P<error>[\d.e+-]+|inf) times off)?\)"
 )
@@ -28,7 +26,7 @@ class Extent:
     error: float | None = None
 
     def exceeds(self, known: Extent) -> bool:
-        grew = self.error is not None and self.error > _MOST_GROWTH * (known.error or 0)
+        grew = self.error is not None and self.error > MOST_GROWTH * (known.error or 0)
         return grew or self.count > known.count
 
     def __str__(self) -> str:
@@ -110,7 +108,9 @@ def _repeats(cause: Cause, examples: Cause | None) -> bool:
     """Other inputs make more or less of one fault, but not many times as much."""
     if examples is None or examples.kind != cause.kind:
         return False
-    return cause.kind != "value" or times_off(cause) <= _MOST_ON_OTHER_INPUTS * times_off(examples)
+    if cause.kind != "value":
+        return True
+    return times_off(cause) <= MOST_GROWTH_ON_NEW_VALUES * times_off(examples)
 
 
 def _where(cause: Cause) -> tuple[str, ...]:
@@ -133,8 +133,8 @@ def _finding(status: str, first: Cause, causes: Sequence[Cause], why: str) -> Fi
 
 
 def _graph_break(site: Site) -> str:
-    return f"graph break at {site.place}: {site.code} ({site.reason})"
+    return f"graph break at {site}"
 
 
 def _recompile(site: Site) -> str:
-    return f"recompile at {site.place}: {site.code} ({site.reason})"
+    return f"recompile at {site}"
