@@ -92,9 +92,9 @@ def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
         seen[id(part)] = part
         if is_actor(part) or _is_unique(part):
             memo[id(part)] = part
-        elif type(part) in _VIEWS:  # which deepcopy refuses
+        elif kinds := _VIEWS.keys() & type(part).__mro__:  # which deepcopy refuses
             shown = dict(getattr(part, "mapping", part))
-            memo[id(part)] = _VIEWS[type(part)](map_tensors(shown, change))
+            memo[id(part)] = _VIEWS[kinds.pop()](map_tensors(shown, change))
         elif isinstance(part, Tensor):
             memo[id(part)] = part if part.is_meta else _like(part, change)
         else:

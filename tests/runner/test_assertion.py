@@ -1,10 +1,12 @@
 """The assertion's default verdict: what it compares, what it is not fooled by, and what it says."""
 
 import argparse
+import collections
 import dataclasses
 import functools
 import io
 import itertools
+import operator
 import os
 import re
 import subprocess
@@ -926,6 +928,12 @@ def test_ties_that_a_probe_has_made_may_come_in_any_order():
     assert status(False, rows()) is Status.PASS
     assert status(True, rows()) is Status.FAIL_ACCURACY
 
+    def wrong_on_zeros(graph, inputs):
+        return lambda x: [y if x.any() else y + 1 for y in graph(x)]
+
+    wrong = checked(lambda x: x.argsort(), backend=wrong_on_zeros, probes=("values",))
+    assert wrong.status is Status.FAIL_ACCURACY
+
 
 IS_FIRST = True
 
@@ -942,8 +950,45 @@ def test_a_view_of_a_dict_is_an_input_and_a_generator_is_refused():
     def model(x, table, values):
         return torch.sin(x + table["a"]) + torch.compiler.disable(sum)(values)
 
-    held = {"a": rows()}
+    held = collections.OrderedDict(a=rows())
     arguments = (rows(), types.MappingProxyType(held), held.values())
     only_the_fault_is_red(model, faulty.wrong_sin, "output", arguments)
     with pytest.raises(UsageError, match="as a list"):
         assert_compiles(sum, ((x for x in rows()),), backend="eager")
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(8))
+
+    def forward(self, x):
+        if not torch.compiler.is_compiling():
+            assert x.dim() == 2
+        self.total += x.sum(0)
+        return x + torch.tanh(x)
+
+
+def test_statistics_of_the_inputs_are_compared_and_allow_gradients():
+    def forgetful(graph, inputs):
+        for node in graph.graph.find_nodes(op="call_function", target=operator.iadd):
+            node.args = (node.args[0], 0)
+        graph.recompile()
+        return graph
+
+    assert checked(Counting(), backend="aot_eager").status is Status.PASS
+    assert "gradient" in checked(Counting(), backend=faulty.cut_tanh).cause
+    assert "buffer total" in checked(Counting(), backend=forgetful).cause
+
+
+def test_a_shared_flag_for_a_table_of_its_own_is_put_back():
+    class Tabled(nn.Module):
+        built = False
+
+        def forward(self, x):
+            if not Tabled.built:
+                self.table, Tabled.built = torch.ones(8), True
+            return torch.sin(x) + self.table
+
+    only_the_fault_is_red(Tabled(), faulty.wrong_sin, "output")
+    assert not Tabled.built

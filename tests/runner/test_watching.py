@@ -19,6 +19,7 @@ from compilegate.catalog.suites import Entry
 from compilegate.running.subjects import Subjects
 from compilegate_runner.protocol import Model
 from compilegate_runner.records import Record, Status
+from compilegate_runner.state.outside import sparing_files
 from compilegate_runner.watching import copies, names
 from compilegate_runner.watching.calls import COPY, MOST_CALLS, MOST_LOOKS, Call, within_the_caps
 from compilegate_runner.watching.signatures import Signature
@@ -453,3 +454,22 @@ def test_a_check_takes_the_path_that_the_call_took_and_writes_nothing(repo):
         assert (repo.root / name).read_text() == "the last word"
     copied = [path.read_bytes() for path in repo.root.glob(".compilegate/recorded/*/*.pt")]
     assert copied and not any(b"not-for-you" in copy for copy in copied)
+
+
+@pytest.mark.parametrize(
+    "on_import",
+    [
+        "with open(log, 'wb+') as file: os.fsync(file.fileno())",
+        "logging.handlers.RotatingFileHandler(log, backupCount=1).doRollover()",
+        "log.with_name('new').write_text(''); log.with_name('new').replace(log)",
+        "log.with_name('lock').touch(); log.with_name('lock').unlink(); log.unlink()",
+        "shutil.rmtree(log.parent)",
+    ],
+)
+def test_a_second_import_leaves_the_files_of_the_first(tmp_path, on_import):
+    (log := tmp_path / "train.log").write_text("precious")
+    for path in (log, tmp_path):
+        os.utime(path, (0, 0))
+    with sparing_files():
+        exec(f"import logging.handlers, os, shutil\n{on_import}", {"__name__": "lib", "log": log})
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {log.name: "precious"}

@@ -31,6 +31,8 @@ def find_gradients(trial: Trial) -> None:
                 raise
             refusals.append(failure.cause)
             continue
+        if steps > 1 and subject.made_live and seen.keeps_a_graph:
+            continue  # statistics of the inputs, say, which tie a second step to the first
         if seen.gradients or seen.unowned_weights:
             return
     raise ModelFailure(Status.NOT_APPLICABLE, next(iter(refusals), "it gives no gradient"))

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
+from unittest import mock
 
+import torch
 from torch import Tensor
 
 from ..records import Cause, ModelFailure, Record, Status
@@ -108,10 +112,17 @@ class Judge:
         if asks and any(t.kind == "state" and t not in compiled.stored for t in self._trial.only):
             return key.kind != "output"
         if not any(side is ABSENT for side in pair):
-            may_be_skipped = key.path.rpartition(".")[2] in self._trial.state.set_after_asking
-            return may_be_skipped and key.kind == "state" and key not in compiled.state
+            is_untouched = key.kind == "state" and key not in compiled.state
+            return asks and is_untouched and key in self._changed_only_in_eager
         is_ours = key.kind == NORM or (key.kind == "loss" and self._trial.subject.loss is None)
         return is_ours or (key.kind == "state" and asks)
+
+    @cached_property
+    def _changed_only_in_eager(self) -> set[Key]:
+        """The state that the model leaves alone once it is told that it is being compiled."""
+        with suppress(Exception), mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+            return self.eager.state.keys() - self._trial.observe().state.keys()
+        return set()
 
     def _is_within_the_floor(self, got: Tensor, wanted: Tensor) -> bool:
         """So near to eager, it passes whatever the other references would say."""

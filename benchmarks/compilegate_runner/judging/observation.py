@@ -65,6 +65,7 @@ class Observation:
     drew_random_numbers: bool = False
     passed_through: set[Key] = field(default_factory=set)
     unowned_weights: int = 0
+    keeps_a_graph: bool = False  # in some tensor that was a leaf before
     stored: set[Key] = field(default_factory=set)  # by a call whose loss has only some terms
     terms: tuple[Key, ...] = ()  # the tensors that our own loss of the first call can have
 

@@ -68,21 +68,32 @@ def first_eager_run(trial: Trial) -> FirstRun:
 
 
 def _run(trial: Trial) -> FirstRun:
-    started, traces = time.monotonic(), trial.state.runs_that_left_a_trace
+    """A run that sets a global flag is unlike all later ones, and so is made again."""
+    had_flags = bool(trial.state.flags_left_set)
+    run = _run_once(trial)
+    if had_flags or not trial.state.flags_left_set:
+        return run
+    try:
+        return _run_once(trial)
+    except ModelFailure:
+        trial.state.stop_keeping_flags()
+        return _run_once(trial)
+
+
+def _run_once(trial: Trial) -> FirstRun:
+    started = time.monotonic()
     try:
         with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
             seen = trial.observe(eager := Eager())
-        if trial.state.runs_that_left_a_trace and not traces:  # it has set a flag for all others
-            return _run(trial)
         trial.seconds = time.monotonic() - started
         return FirstRun(seen, eager.met_compiled)
     except ModelFailure as failure:
         if refused := _without_gradients(trial, failure):
             trial.unscored |= refused
-            return _run(trial)
+            return _run_once(trial)
         if _is_spent(failure) and trial.step == 1 and not trial.steps_itself:
             trial.steps_itself = True
-            return _run(trial)
+            return _run_once(trial)
         if trial.running.made == "larger":
             grown = ", ".join(trial.dynamic_dims)
             hint = f" (with one more sample in input {grown}; set dynamic_dims if wrong)"

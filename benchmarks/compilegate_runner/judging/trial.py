@@ -150,6 +150,7 @@ class Trial:
         """Run every batch, by default in eager. ``watch`` names the only state to keep."""
         call, seen = call or Eager(), Observation()
         before = self.tensors()
+        leaves = [key for key, tensor in before.items() if tensor.is_leaf]
         with (
             self.lent(change, watching=isinstance(call, Eager) and watch is None) as loan,
             devices.watching_random_numbers(self.settings.device) as drew,
@@ -160,6 +161,7 @@ class Trial:
             seen.drew_random_numbers = drew()
             self.draws |= seen.drew_random_numbers
             state = self.tensors()
+            seen.keeps_a_graph = any(not state[key].is_leaf for key in leaves if key in state)
             met = {key: tensor for key, tensor in state.items() if id(tensor) in loan.originals}
             for key, tensor in {**met, **before}.items():
                 seen.initial[key] = loan.originals.get(id(tensor), tensor)

@@ -81,9 +81,13 @@ def undefined(trial: Trial) -> dict[Key, Tensor]:
     return masks
 
 
-def decided_by_ties(trial: Trial) -> set[Key]:
-    """The tensors that depend on which of several equal elements a ranking takes."""
-    return set(_masks(trial, _Ties))
+def orders_of_ties(trial: Trial) -> list[TorchDispatchMode]:
+    """Modes in which eager may rightly give other results. There are none without ties."""
+    reverse = _Ties(otherwise=True)
+    with suppress(Exception), reverse:
+        trial.observe()
+    # Under any mode, as when it is compiled, `quantile` sorts where it would otherwise select.
+    return [_Ties(otherwise=False), reverse] if reverse.had_a_choice else []
 
 
 def _masks(trial: Trial, kind: type[_Choosing]) -> dict[Key, Tensor]:

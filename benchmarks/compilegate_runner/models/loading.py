@@ -165,4 +165,4 @@ def with_live_inputs(subject: Subject) -> Subject:
         return copy(tensor).requires_grad_(is_real(tensor) or tensor.is_complex())
 
     inputs, *more = map_tensors(subject.examples, live)
-    return replace(subject, inputs=inputs, more_inputs=tuple(more))
+    return replace(subject, inputs=inputs, more_inputs=tuple(more), made_live=True)

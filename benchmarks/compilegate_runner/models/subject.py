@@ -62,6 +62,7 @@ class Subject:
     training: bool | None = None
     dropout: bool | None = None
     usual_dropout: float = 0.0
+    made_live: bool = False  # its inputs require a gradient only because we asked
     # Gives a change for each global that a recorded call had otherwise. Closing one undoes it.
     surround: Callable[[], list[Callable[[], ExitStack]]] = list
 

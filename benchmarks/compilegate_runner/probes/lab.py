@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +21,7 @@ from ..judging.layouts import wrong_layouts
 from ..judging.observation import Observation
 from ..judging.patience import as_long_as_is_plausible
 from ..judging.trial import Trial
-from ..judging.undefined import decided_by_ties
+from ..judging.undefined import orders_of_ties
 from ..models.subject import Inputs, member_of
 from ..records import ModelFailure, Record, Status
 from ..tensors import casting, dense, is_narrow
@@ -174,7 +174,7 @@ class Lab:
             return None if failure.status in REFUSALS else failure.record(variant.name)
         if record.causes:
             is_dropped = not probe.thorough and (
-                _is_not_meant_for(record, judge.eager) or self._made_ties(record, trial)
+                _is_not_meant_for(record, judge.eager) or _orders_ties_otherwise(trial, seen)
             )
             return None if is_dropped else record
         hidden = described.status is Status.FELL_BACK or compiled.evidence.suppressed
@@ -182,13 +182,6 @@ class Lab:
             aliased = causes[0].kind == "aliasing"
             return Record("", Status.FAIL_ALIASING if aliased else Status.FAIL_METADATA, causes)
         return described if hidden else record
-
-    def _made_ties(self, record: Record, trial: Trial) -> bool:
-        """All that differs depends on the order of equal elements, which the example has not."""
-        if tied := decided_by_ties(trial):
-            tied -= decided_by_ties(self.trial.of([self.example]))
-        names = {(key.name, key.step) for key in tied}
-        return all((cause.tensor, cause.step) in names for cause in record.causes)
 
     @cached_property
     def _on_the_cpu(self) -> Trial | None:
@@ -230,6 +223,15 @@ def _is_not_meant_for(record: Record, eager: Observation) -> bool:
         (k.name, k.step) for k, tensor in eager.tensors().items() if dense(tensor).isnan().any()
     }
     return all(c.kind == "not finite" and (c.tensor, c.step) in lost for c in record.causes)
+
+
+def _orders_ties_otherwise(trial: Trial, compiled: Observation) -> bool:
+    """It is right, but for which of several equal elements a ranking has taken."""
+    for order in orders_of_ties(trial):
+        with suppress(ModelFailure), order:
+            if not Judge(trial).compare(compiled).causes:
+                return True
+    return False
 
 
 def _refusal(trial: Trial, batch: Inputs) -> Exception | None:

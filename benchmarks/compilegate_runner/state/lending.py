@@ -7,7 +7,6 @@ gets the model itself. Each tensor's data is swapped for a copy, and each contai
 from __future__ import annotations
 
 import copy
-import dis
 import functools
 import random
 import sys
@@ -39,8 +38,8 @@ class State:
         self._watched: dict[int, CodeType] = {}
         self._loans: list[Loan] = []
         self.asks_if_compiling = False
-        self.set_after_asking: set[str] = set()  # attributes, by a function that asks that
-        self.runs_that_left_a_trace = 0
+        self.flags_left_set: list[tuple[Holder, Contents]] = []  # each with what it held before
+        self._keeps_flags = True
 
     @classmethod
     def of(cls, subject: Subject) -> State:
@@ -88,7 +87,14 @@ class State:
             yield loan
 
     def _end_loan(self) -> None:
-        self.runs_that_left_a_trace += not self._loans.pop().end()
+        self.flags_left_set += self._loans.pop().end(keep_flags=self._keeps_flags)
+
+    def stop_keeping_flags(self) -> None:
+        """For a flag that stands for something of the model's own, which each run takes back."""
+        self._keeps_flags = False
+        while self.flags_left_set:
+            holder, before = self.flags_left_set.pop()
+            holder.write(before)
 
     def drop_old_gradients(self) -> None:
         """Those that the model came with and has not touched, which would dilute the new ones."""
@@ -109,10 +115,7 @@ class State:
         self._watched[id(code)] = code
         if not wanted:
             return
-        if not _ASKS_IF_COMPILING.isdisjoint(code.co_names):
-            self.asks_if_compiling = True
-            stores = (one for one in dis.get_instructions(code) if one.opname == "STORE_ATTR")
-            self.set_after_asking.update(store.argval for store in stores)
+        self.asks_if_compiling |= not _ASKS_IF_COMPILING.isdisjoint(code.co_names)
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
         for names in shared_names(code, frame.f_globals, first):
             if new := [name for name in names.names if (id(names.owner), name) not in self._named]:
@@ -146,21 +149,21 @@ class Loan:
             if any(id(value) in self._stand_ins for _, value in before):
                 holder.write([(key, self._stand_ins.get(id(v), v)) for key, v in before])
 
-    def end(self) -> bool:
-        """Whether everything is as it was."""
+    def end(self, *, keep_flags: bool) -> list[tuple[Holder, Contents]]:
+        """Gives what it has not put back."""
         for undo in self._undo:
             undo()
-        is_whole = True
+        left = []
         for is_shared, held in self._held.items():
             changes = [(holder, old, differences(old, holder.read())) for holder, old in held]
-            # A global that only says "registered" or "warned" must stay true.
-            if not is_shared or any(_is_data(one) for *_, values in changes for one in values):
-                for holder, before, values in changes:
-                    if values:
-                        holder.write(before)
-            elif any(values for *_, values in changes):
-                is_whole = False
-        return is_whole
+            changed = [(holder, old) for holder, old, values in changes if values]
+            has_data = any(_is_data(one) for *_, values in changes for one in values)
+            if is_shared and keep_flags and not has_data:
+                left += changed  # a global that only says "registered" or "warned" must stay true
+            else:
+                for holder, old in changed:
+                    holder.write(old)
+        return left
 
     def _borrow(self, value: Any) -> None:
         if isinstance(value, functools._lru_cache_wrapper):

@@ -6,10 +6,12 @@ import builtins
 import functools
 import io
 import os
+import shutil
 import sys
-from collections.abc import Iterator
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 from unittest import mock
@@ -20,7 +22,8 @@ from ..watching.calls import REACHES_OUTSIDE
 from ..watching.names import is_within
 from .reach import is_the_models
 
-_REMOVALS = ("os.remove", "shutil.rmtree")
+_CLOCK_SECONDS = 0.02  # by which a file's time may lag
+_FOLDERS = ("dir_fd", "src_dir_fd", "dst_dir_fd")
 _CHANGES = frozenset(
     [
         *("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "os.link", "os.symlink"),
@@ -38,28 +41,57 @@ _TRUSTED = (
 
 @contextmanager
 def sparing_files() -> Iterator[None]:
-    """While a library is imported again. It may start its log afresh, or clear its outputs."""
-    plain_open, importing = io.open, True
+    """While a library is imported again. It may start its log afresh, or clear its outputs.
+
+    The files that were there before stay as they are, and the library is not told so.
+    """
+    since, importing = time.time() - _CLOCK_SECONDS, True
+    plain_open, plain_remove = io.open, os.remove
+
+    def is_spared(path: Any, kwargs: Mapping[str, Any]) -> bool:
+        if not importing or isinstance(path, int) or any(map(kwargs.get, _FOLDERS)):
+            return False
+        exists = os.path.isfile(path) or os.path.isdir(path)
+        return exists and os.path.getmtime(path) < since and _is_the_users(sys._getframe(2))
 
     @functools.wraps(plain_open)
-    def spared(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        overwrites = mode.strip("bt") in ("w", "a", "w+", "a+") and not isinstance(file, int)
-        if importing and overwrites and os.path.isfile(file) and _is_the_users(sys._getframe(1)):
-            file = os.devnull
+    def opening(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if ("w" in mode or "a" in mode) and is_spared(file, kwargs):
+            file, name = tempfile.mkstemp()
+            plain_remove(name)
         return plain_open(file, mode, *args, **kwargs)
 
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if importing and event in _REMOVALS and _is_the_users(sys._getframe(1)):
-            path = Path(os.fsdecode(arguments[0]))
-            if path.exists() and path.resolve().is_relative_to(Path.cwd()):
-                raise PermissionError(f"its import removes {path}, which a check must not repeat")
+    def removing(remove: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(remove)
+        def spare(path: Any, *args: Any, **kwargs: Any) -> None:
+            if not is_spared(path, kwargs):
+                remove(path, *args, **kwargs)
 
-    sys.addaudithook(audit)
-    with mock.patch.object(builtins, "open", spared), mock.patch.object(io, "open", spared):
+        return spare
+
+    def moving(move: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(move)
+        def spare(src: Any, dst: Any, **kwargs: Any) -> None:
+            if is_spared(src, kwargs):
+                return
+            if is_spared(dst, kwargs) and os.path.isfile(src):
+                plain_remove(src)
+            else:
+                move(src, dst, **kwargs)
+
+        return spare
+
+    with (
+        mock.patch.object(builtins, "open", opening),
+        mock.patch.object(io, "open", opening),
+        mock.patch.object(shutil, "rmtree", removing(shutil.rmtree)),
+        mock.patch.multiple(os, remove=removing(os.remove), unlink=removing(os.unlink)),
+        mock.patch.multiple(os, rename=moving(os.rename), replace=moving(os.replace)),
+    ):
         try:
             yield
         finally:
-            importing = False
+            importing = False  # for a library that has imported one of these by its name
 
 
 def refuse_side_effects(within: CodeType) -> None:
