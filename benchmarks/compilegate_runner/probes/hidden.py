@@ -55,4 +55,4 @@ def _of_the_inputs(lab: Lab) -> Variants:
             first_eager_run(trial)
         # Or else some op has no derivative, which only we ask for.
         if trial.unscored == lab.trial.unscored:
-            yield Variant("inputs that require a gradient", (live.inputs,), trial=trial)
+            yield Variant("inputs that require a gradient", (live.inputs,), True, trial)
