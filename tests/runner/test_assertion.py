@@ -808,9 +808,10 @@ def test_clipping_within_a_step_hides_no_wrong_scale():
     only_the_fault_is_red(step, faulty.steep_cumsum, "the norm of all gradients")
 
 
-def test_memory_that_the_model_never_writes_is_not_compared():
+@pytest.mark.parametrize("scale", [1.0, 1e30])
+def test_memory_that_the_model_never_writes_is_not_compared(scale):
     def partly(x):
-        torch.rand(64, 8)  # so that freed memory holds something
+        torch.rand(64, 8).mul_(scale)  # so that freed memory holds something
         room = x.new_empty(64, 8)
         room[: len(x)] = torch.sin(x)
         return room

@@ -44,6 +44,7 @@ class Judge:
         self._first = signal.first_eager_run(trial)
         self.eager, self.compiles_itself = self._first.seen, self._first.compiles_itself
         self._references: References | None = None
+        self._has_looked = False  # for undefined elements
 
     def rule(self, compiled: Observation) -> Record:
         """A match is a pass only if a wrong result would not have matched too."""
@@ -58,7 +59,9 @@ class Judge:
         """The status, with every mismatch as a cause."""
         try:
             record = self._compare(compiled)
-            if not (record.causes and self._finds_undefined_elements()):
+            # What lies in unwritten memory may also be so large that it widens the bound.
+            is_settled = not record.causes and self._references is None
+            if is_settled or not self._finds_undefined_elements():
                 return record
         except ModelFailure as failure:
             differs = failure.status is Status.EAGER_TWO_RUNS_DIFFER
@@ -69,7 +72,10 @@ class Judge:
     def _finds_undefined_elements(self) -> bool:
         """If so, every run from now on has zeros there."""
         trial = self._trial
-        if trial.model.origin != "user" or trial.undefined or not (masks := undefined(trial)):
+        if trial.model.origin != "user" or self._has_looked:
+            return False
+        self._has_looked = True
+        if not (masks := undefined(trial)):
             return False
         self._trial, self._references = trial.of(trial.batches), None
         self._trial.undefined = masks
