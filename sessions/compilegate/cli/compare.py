@@ -6,7 +6,6 @@ After --, give a suite with bench flags, or sessions with theirs.
 from __future__ import annotations
 
 import argparse
-import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from ..comparing.workload import OwnCode, Workload, parse_workload
 from ..envs.git import git
 from ..envs.pins import anchor_wheels
 from ..reports.text import as_markdown, as_terminal
+from ..support import commands
 from ..support.commands import CommandFailed
 from ..support.console import say
 from ..support.errors import UsageError
@@ -73,8 +73,8 @@ def _stage_side(workload: Workload, name: str, side: str) -> Path:
     folder = workload.stage(name, None)
     if git("ls-tree", commit, "pins", cwd=root):
         git("archive", f"--output={archive}", commit, "pins", cwd=root)
-        with tarfile.open(archive) as tar:
-            tar.extractall(folder.parent, filter="data")
+        # Python's own tarfile unpacks safely only from 3.11.4 on, and Debian 12 has 3.11.2.
+        commands.run(["tar", "-xf", archive, "-C", folder.parent])
         archive.unlink()
         anchor_wheels(folder, root / "pins")
     return folder
