@@ -85,11 +85,8 @@ def tensors_in(value: Any, name: str = "") -> dict[str, Tensor]:
 def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     """Copy a nest with each tensor replaced. One that appears twice stays one, as actors do."""
     memo: dict[int, Any] = {}
-    waiting, seen = [value], {}
-    while waiting:
-        if id(part := waiting.pop()) in seen:
-            continue
-        seen[id(part)] = part
+    parts = _parts(value)  # held, so that no id in the memo is used again
+    for part in parts:
         if is_actor(part) or _is_unique(part):
             memo[id(part)] = part
         elif kinds := _VIEWS.keys() & type(part).__mro__:  # which deepcopy refuses
@@ -97,12 +94,27 @@ def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
             memo[id(part)] = _VIEWS[kinds.pop()](map_tensors(shown, change))
         elif isinstance(part, Tensor):
             memo[id(part)] = part if part.is_meta else _like(part, change)
-        else:
-            waiting += [member for _, member in _members(part)][::-1]
     try:
         return copy.deepcopy(value, memo)
     except TypeError as error:
         raise TypeError(f"{_UNCOPIED} ({error})") from None
+
+
+def arrays_in(value: Any) -> list[Tensor]:
+    """A tensor on the memory of each of the nest's NumPy arrays of real numbers."""
+    arrays = (part for part in _parts(value) if type(part).__name__ == "ndarray")
+    return [torch.from_numpy(array) for array in arrays if array.dtype.kind == "f"]
+
+
+def _parts(value: Any) -> list[Any]:
+    """Each object once, without the members of those that are never copied member by member."""
+    waiting, seen = [value], {}
+    while waiting:
+        if id(part := waiting.pop()) not in seen:
+            seen[id(part)] = part
+            is_whole = isinstance(part, (Tensor, *_VIEWS)) or is_actor(part) or _is_unique(part)
+            waiting += [] if is_whole else [member for _, member in _members(part)][::-1]
+    return list(seen.values())
 
 
 def _is_unique(value: Any) -> bool:

@@ -6,10 +6,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from ..models.subject import Inputs, Subject
-from ..nests import map_tensors
+from ..nests import arrays_in, map_tensors
 from ..protocol import SEED, Model
 from ..tensors import dense, is_plain, is_real, same_bits, through_storage
 
@@ -28,10 +27,8 @@ def other_values(batch: Inputs) -> Inputs:
         return tensor * 0.875 if _has_fractions(tensor) else tensor.clone()
 
     varied: Inputs = map_tensors(batch, through_storage(shrink))
-    for array in {id(leaf): leaf for leaf in pytree.tree_leaves([*vars(varied).values()])}.values():
-        has_floats = type(array).__name__ == "ndarray" and array.dtype.kind == "f"
-        if has_floats and (array != array.round()).any():
-            array *= 0.875
+    for array in arrays_in(varied):
+        array.copy_(shrink(array))
     tensors = {id(each): each.detach() for each in varied.tensors().values() if is_plain(each)}
     for change in (_rotate_rows, _move):
         if not same_inputs(batch, varied):

@@ -37,21 +37,15 @@ class _Choosing(TorchDispatchMode):
         raise NotImplementedError
 
 
-class _NewMemory(_Choosing):
-    """Never holds NaN, which would also mark whatever gives it a weight of zero."""
+class _Undefined(_Choosing):
+    """New memory may hold anything, and a NaN or an infinity may become any integer."""
 
     def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
         if func.overloadpacket in _ALLOCATORS and is_plain(result) and result.numel():
+            # Never NaN, which would also mark whatever gives it a weight of zero.
             result.fill_(self.otherwise * (96 if result.is_floating_point() else 1))
             self.had_a_choice = True
-        return result
-
-
-class _CastsOfNaN(_Choosing):
-    """What integer a NaN or an infinity becomes is up to the instruction that converts it."""
-
-    def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
-        if func in (aten._to_copy.default, aten.copy_.default) and is_plain(result):
+        elif func in (aten._to_copy.default, aten.copy_.default) and is_plain(result):
             source, whole = args[func is aten.copy_.default], result.dtype in _INTEGERS
             if whole and is_plain(source) and not (finite := source.double().isfinite()).all():
                 result.masked_fill_(~finite.to(result.device), 127 * self.otherwise)
@@ -75,27 +69,11 @@ class _Ties(_Choosing):
 
 def undefined(trial: Trial) -> dict[Key, Tensor]:
     """A mask for each tensor with elements that come from unwritten memory or a cast of NaN."""
-    masks = _masks(trial, _NewMemory)
-    for key, mask in _masks(trial, _CastsOfNaN).items():
-        masks[key] = masks.get(key, mask) | mask
-    return masks
-
-
-def orders_of_ties(trial: Trial) -> list[TorchDispatchMode]:
-    """Modes in which eager may rightly give other results. There are none without ties."""
-    reverse = _Ties(otherwise=True)
-    with suppress(Exception), reverse:
-        trial.observe()
-    # Under any mode, as when it is compiled, `quantile` sorts where it would otherwise select.
-    return [_Ties(otherwise=False), reverse] if reverse.had_a_choice else []
-
-
-def _masks(trial: Trial, kind: type[_Choosing]) -> dict[Key, Tensor]:
     with suppress(Exception):  # the other choice may give no valid index, say
-        with kind(otherwise=True) as choosing:
+        with _Undefined(otherwise=True) as choosing:
             seen = trial.observe()
         if choosing.had_a_choice:
-            with kind(otherwise=False):
+            with _Undefined(otherwise=False):
                 usual = trial.observe().tensors()
             masks = {
                 key: _differ(tensor, usual[key])
@@ -105,6 +83,15 @@ def _masks(trial: Trial, kind: type[_Choosing]) -> dict[Key, Tensor]:
             if masks := {key: mask for key, mask in masks.items() if mask.any()}:
                 return {**masks, **dict.fromkeys(seen.losses, torch.tensor(True))}
     return {}
+
+
+def orders_of_ties(trial: Trial) -> list[TorchDispatchMode]:
+    """Modes in which eager may rightly give other results. There are none without ties."""
+    reverse = _Ties(otherwise=True)
+    with suppress(Exception), reverse:
+        trial.observe()
+    # Under any mode, as when it is compiled, `quantile` sorts where it would otherwise select.
+    return [_Ties(otherwise=False), reverse] if reverse.had_a_choice else []
 
 
 def _differ(one: Tensor, other: Tensor) -> Tensor:

@@ -16,10 +16,9 @@ from ..judging.gradients import find_gradients
 from ..judging.signal import blindness
 from ..judging.trial import Trial
 from ..models.loading import with_something_to_train
-from ..models.subject import Inputs
-from ..models.weights import enliven
+from ..models.subject import Inputs, Subject
 from ..probes.editing import editable, replaced
-from ..protocol import Model
+from ..protocol import Model, Settings
 from ..records import ModelFailure, Status
 from ..state.outside import refuse_side_effects
 from ..tensors import is_real
@@ -35,9 +34,16 @@ def fitted(trial: Trial) -> Trial:
     model = forward.model
     inputs = _telling(forward)
     if inputs is None:
-        enliven(subject.module)  # a last layer often starts at zero
+        forward.enlivened = True  # a last layer often starts at zero
         inputs = _telling(forward)
     subject = replace(subject, inputs=inputs or subject.inputs)
+    trial = _in_its_mode(subject, model, settings)
+    trial.enlivened = forward.enlivened and inputs is not None
+    return trial
+
+
+def _in_its_mode(subject: Subject, model: Model, settings: Settings) -> Trial:
+    """In inference, if eager has no gradients for it."""
     if not settings.training:
         return Trial(subject, model, settings)
     trial = Trial(with_something_to_train(subject, model), model, settings)
@@ -48,7 +54,7 @@ def fitted(trial: Trial) -> Trial:
         if failure.status is not Status.NOT_APPLICABLE:
             raise
         # The probes would find what they do in inference.
-        return Trial(subject, replace(model, probes=()), forward.settings)
+        return Trial(subject, replace(model, probes=()), replace(settings, mode="inference"))
     return trial
 
 

@@ -68,11 +68,13 @@ class Recorder:
             yield outcome
             return
         may_be_idle = isinstance(callee, FunctionType) and call.subject not in self._watch.names
+        may_be_idle &= bool(call.problem) or _draft(folder, call).exists()
         before = traces_on(args, kwargs, with_tensors=may_be_idle)
         try:
             yield outcome
+            may_be_idle &= outcome.is_nothing
             after = traces_on(args, kwargs, with_tensors=may_be_idle)
-            if may_be_idle and outcome.is_nothing and after.tensors == before.tensors:
+            if may_be_idle and after.tensors == before.tensors:
                 return  # it logs or saves, say
             if after.files != before.files:
                 call = replace(call, problem=calls.REACHES_OUTSIDE)
