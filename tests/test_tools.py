@@ -313,6 +313,6 @@ def test_speed_gives_its_peer_no_cached_graph_and_checks_its_work(repo, timing):
     )
     repo.add_own_sessions()
     speed = ["-s", "speed", "--", "--suite=custom", "--peer={python} peer.py {model} {output}"]
-    done = repo.nox(*speed, "--only=models.py:mlp")
-    assert done.code == 0 and "times as fast" in done.out, done.text
-    assert "did not pass faint" in repo.nox(*speed, "--only=models.py:faint").text
+    done = repo.nox(*speed, "--only=models.py:mlp", "--kept", "--probes=steps")
+    assert done.code == 0 and done.out.count("times as fast") == 2, done.text
+    assert "did not compare faint" in repo.nox(*speed, "--only=models.py:faint").text

@@ -34,6 +34,12 @@ _MODELS = (
     *("mobilenetv2_100", "deit_tiny_patch16_224.fb_in1k", "mobilenetv3_large_100", "repvgg_a2"),
     *("ghostnet_100", "tf_efficientnet_b0"),
 )
+_WAYS = {
+    "empty": "compilegate",
+    "kept": "compilegate, with kernels kept",
+    "probed": "compilegate, with kernels kept and --probes",
+}
+_PLAIN = Options(probes=("none",))  # the checks that a peer makes
 _PEER_HELP = (
     "a command that runs one model and writes upstream's CSV, with {python}, {model} and {output} "
     "for us to fill in (default: our own --fresh-process --no-kernel-cache)"
@@ -57,6 +63,11 @@ def parser() -> Parser:
         help="time the suite ops against a compile for each sample",
     )
     add("--recording-of", metavar="ARGUMENTS", help=_RECORDING_HELP)
+    add(
+        "--kept",
+        action="store_true",
+        help="fill one store first, and time no run with an empty one",
+    )
     add("--rounds", type=at_least(1), default=1, help="alternate so often, and take medians")
     add_flags(made)
     return made
@@ -67,6 +78,8 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     peer, suite, rounds = own["peer"], own["suite"], own["rounds"]
     if peer and not ("{model}" in peer and "{output}" in peer):
         raise UsageError("--peer must hold {model} and {output}, so that its work can be checked.")
+    if user.probes and not own["kept"]:
+        raise UsageError("--probes are timed with their kernels kept. Add --kept.")
     if own["small"]:
         return by_hand.small_modules(project, user, rounds)
     if own["samples"]:
@@ -77,21 +90,25 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     usual = Options(backend="eager", only=_MODELS if suite == "timm" and not user.narrowed else ())
     user = usual | user | Options(cache=False, ci=True, output_directory=str(folder))
     seconds: dict[str, list[float]] = {}
-    with prepare(project, project.suite(suite), user) as workspace:  # installing is not timed
-        race = _Race(project, suite, user, workspace.env, own["peer_jobs"] or user.jobs or cores())
+    with (
+        prepare(project, project.suite(suite), user) as workspace,  # installing is not timed
+        scratch_folder() as store,
+    ):
+        peer_jobs = own["peer_jobs"] or user.jobs or cores()
+        race = _Race(project, suite, user, workspace.env, peer_jobs)
+        if own["kept"]:
+            race.ours(Options(output="filling.csv"), store)
         for _ in range(rounds):
-            ours, times = race.round(peer)
+            ours, times = race.round(peer, store if own["kept"] else "")
             seconds = {name: [*seconds.get(name, ()), time] for name, time in times.items()}
     *ways, theirs = ((name, statistics.median(each)) for name, each in seconds.items())
     ratios = {name: theirs[1] / mine for name, mine in ways}
-    document = {"version": 1, "seconds": seconds, "ratio": ratios["ours"], "ratios": ratios}
-    write_json(folder / "speed.json", document)
+    write_json(folder / "speed.json", {"version": 2, "seconds": seconds, "ratios": ratios})
     say(_where_the_time_goes(ours))
     name = "the peer" if peer else "a fresh process for each model"
     say(f"\n{name}, {race.peer_jobs} at a time: {theirs[1]:.1f} s")
-    labels = {"ours": "compilegate", "kept": "compilegate, with kernels kept"}
     for way, mine in ways:
-        say(f"{labels[way]}: {mine:.1f} s; {ratios[way]:.2f} times as fast")
+        say(f"{_WAYS[way]}: {mine:.1f} s; {ratios[way]:.2f} times as fast")
     return 0
 
 
@@ -103,23 +120,30 @@ class _Race:
     env: Environment
     peer_jobs: int
 
-    def round(self, peer: str | None) -> tuple[Results, dict[str, float]]:
-        """We start with an empty store. If we built kernels, we run again with them."""
+    def round(self, peer: str | None, filled: str) -> tuple[Results, dict[str, float]]:
+        """Without a ``filled`` store we start with an empty one, and run again if we fill it."""
         seconds = {}
-        with scratch_folder() as store:
-            ours, seconds["ours"] = self._ours(Options(output="ours.csv"), store)
-            if any(record.effects.get("kernels_built") for record in ours.models):
-                ours, seconds["kept"] = self._ours(Options(output="kept.csv"), store)
+        with scratch_folder() as empty:
+            if not filled:
+                ours, seconds["empty"] = self.ours(_PLAIN | Options(output="empty.csv"), empty)
+            if filled or any(record.effects.get("kernels_built") for record in ours.models):
+                kept = _PLAIN | Options(output="kept.csv")
+                ours, seconds["kept"] = self.ours(kept, filled or empty)
+        if self.user.probes:
+            seconds["probed"] = self.ours(Options(output="probed.csv"), filled)[1]
         if peer is None:
-            plain = Options(fresh_process=True, kernel_cache=False, jobs=self.peer_jobs)
-            return ours, {**seconds, "peer": self._ours(plain | Options(output="peer.csv"))[1]}
+            fresh = Options(fresh_process=True, kernel_cache=False, jobs=self.peer_jobs)
+            fresh = fresh | _PLAIN | Options(output="peer.csv")
+            return ours, {**seconds, "peer": self.ours(fresh)[1]}
         longest_first = sorted(ours.models, key=lambda record: -record.timings["total"])
         started = time.monotonic()
         with ThreadPoolExecutor(self.peer_jobs) as pool:
             list(pool.map(lambda record: self._peer(peer, record.name), longest_first))
-        return ours, {**seconds, "peer": time.monotonic() - started}
+        seconds["peer"] = time.monotonic() - started
+        notice(f"the peer: {seconds['peer']:.1f} s")
+        return ours, seconds
 
-    def _ours(self, options: Options, store: str = "") -> tuple[Results, float]:
+    def ours(self, options: Options, store: str = "") -> tuple[Results, float]:
         started = time.monotonic()
         results = bench(self.project, self.suite, self.user | options, store)
         for record in results.models:
@@ -127,7 +151,9 @@ class _Race:
                 raise UsageError(
                     f"{record.name} is {record.status}, so its time says nothing. Choose others."
                 )
-        return results, time.monotonic() - started
+        seconds = time.monotonic() - started
+        notice(f"{options.output}: {seconds:.1f} s")
+        return results, seconds
 
     def _peer(self, template: str, model: str) -> None:
         """Its cache holds what ours does at the start: Inductor's probes of the C++ compiler."""
@@ -143,9 +169,9 @@ class _Race:
             commands.run(command, env={**environ, "TORCHINDUCTOR_CACHE_DIR": str(cache)})
             statuses = [each.status for each in read_checks(output).values()]
         notice(f"peer: {model}: {statuses[0]} ({time.monotonic() - started:.1f} s)")
-        if statuses != [Status.PASS]:
+        if statuses not in ([Status.PASS], [Status.FAIL_ACCURACY]):  # either has done all its work
             raise UsageError(
-                f"the peer did not pass {model}, so its time says nothing. Check --peer."
+                f"the peer did not compare {model}, so its time says nothing. Check --peer."
             )
 
 
