@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -20,11 +21,16 @@ def _foreign_builtins() -> list[bytes]:
         vars(module).get("__file__") or os.devnull
         for name, module in list(sys.modules.items())
         if type(module) is ModuleType and not name.startswith("triton.")
-        for value in list(vars(module).values())
-        if type(value) is FunctionType and value.__module__ == name
-        if hasattr(value, "__triton_builtin__")
+        if _defines_a_builtin(module, name, len(vars(module)))
     }
     return sorted(Path(file).read_bytes() for file in files)
+
+
+@functools.cache
+def _defines_a_builtin(module: ModuleType, name: str, size: int) -> bool:
+    """Thousands of modules are loaded, so each is searched again only if its ``size`` changes."""
+    functions = (value for value in list(vars(module).values()) if type(value) is FunctionType)
+    return any(one.__module__ == name and hasattr(one, "__triton_builtin__") for one in functions)
 
 
 class Manager(FileCacheManager):  # type: ignore[misc]
