@@ -125,6 +125,20 @@ def test_float64_may_round_otherwise_where_a_large_term_absorbs_every_nudge(erro
     assert Judge(trial).rule(exact).status is status
 
 
+@pytest.mark.parametrize(("error", "status"), [(1e-7, Status.PASS), (1e-3, Status.FAIL_ACCURACY)])
+def test_a_bias_whose_gradient_cancels_rounds_on_the_scale_of_its_weights(error, status):
+    layers = torch.nn.ModuleList(torch.nn.Linear(8, 8) for _ in range(4))
+
+    def forward(x):  # the faint layers make the usual gradient tiny
+        return layers[0](x) - layers[0](-x) + sum(1e-6 * layer(x) for layer in layers[1:])
+
+    trial = trial_of(forward, torch.randn(4, 8), mode="training")
+    seen = trial.observe()
+    (cancelled,) = (tensor for tensor in seen.gradients.values() if not tensor.any())
+    cancelled += error
+    assert Judge(trial).rule(seen).status is status
+
+
 @pytest.mark.parametrize(("gain", "status"), [(1.1, Status.PASS), (2, Status.FAIL_ACCURACY)])
 def test_a_step_may_go_either_way_only_after_a_value_that_was_rounded(gain, status):
     x = 9 * torch.rand(4096, generator=torch.Generator().manual_seed(0))

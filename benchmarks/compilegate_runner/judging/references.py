@@ -219,11 +219,12 @@ class References:
         usual = {kind: self._usual_scale(kind) for kind in {key.kind for key in gradients}}
         for key, bound in gradients.items():
             weight = key._replace(path=key.path.removesuffix("bias") + "weight")
+            is_bias = key.path.endswith(".bias") and weight in gradients
+            terms = gradients[weight].scale.rms if is_bias else 0.0  # which both of them sum
+            bound.slack = bound.floor * terms
             if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * usual[key.kind]):
                 # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
-                bound.slack = bound.floor * usual[key.kind] + _ONLY_NOISE * bound.noise.peak
-            elif key.path.endswith(".bias") and weight in gradients:
-                bound.slack = bound.floor * gradients[weight].scale.rms  # it sums the same terms
+                bound.slack += bound.floor * usual[key.kind] + _ONLY_NOISE * bound.noise.peak
 
     def _usual_scale(self, kind: str) -> float:
         scales = [bound.scale.rms for key, bound in self.bounds.items() if key.kind == kind]
