@@ -65,6 +65,11 @@ def peak_memory(device: str) -> int:
     return int(_call(device, "max_memory_allocated", 0))
 
 
+def drawing_device(device: str) -> str:
+    """A check whose tensors are all on the CPU, or that has none, may still draw on a GPU."""
+    return "cuda" if device == "cpu" and torch.cuda.is_initialized() else device
+
+
 def random_state(device: str) -> list[torch.Tensor]:
     states = (torch.get_rng_state(), _call(device, "get_rng_state"))
     return [state for state in states if state is not None]
@@ -73,7 +78,7 @@ def random_state(device: str) -> list[torch.Tensor]:
 @contextmanager
 def watching_random_numbers(device: str) -> Iterator[Callable[[], bool]]:
     """Reseed, and give a function that says whether torch has drawn any since."""
-    reseed(device)
+    reseed(device := drawing_device(device))
     before = random_state(device)
     yield lambda: not all(map(torch.equal, before, random_state(device)))
 

@@ -52,10 +52,10 @@ def _seen_by_dynamo() -> list[CodeType]:
 def visiting(settings: Settings) -> Iterator[Guest]:
     with ExitStack() as undo:
         undo.callback(torch.set_rng_state, torch.get_rng_state())
-        if settings.device != "cpu":
-            for index in range(devices.count(settings.device)):
-                state = getattr(torch, settings.device).get_rng_state(index)
-                undo.callback(_restore_generator, settings.device, state, index)
+        if (device := devices.drawing_device(settings.device)) != "cpu":
+            for index in range(devices.count(device)):
+                state = getattr(torch, device).get_rng_state(index)
+                undo.callback(_restore_generator, device, state, index)
         undo.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy"):
             undo.callback(numpy.random.set_state, numpy.random.get_state())
