@@ -3,14 +3,44 @@
 from __future__ import annotations
 
 import marshal
-from types import CodeType
+import sys
+from collections.abc import Mapping
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-not-found, unused-ignore]
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """``functions`` are those that it has written, by name or whole."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.functions: list[FunctionType] = []
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # whose file cloudpickle would leave out
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, FunctionType):
+            self.functions.append(value)
+            self.globals_ref.setdefault(id(value.__globals__), _Globals(value.__globals__))
         return super().reducer_override(value)
+
+
+class _Globals:
+    """Those of a function that is copied whole. Dynamo needs them to be an importable module's."""
+
+    def __init__(self, names: Mapping[str, Any]) -> None:
+        self._known = {key: names.get(key) for key in ("__name__", "__package__", "__file__")}
+
+    def __reduce__(self) -> Any:
+        return _new_globals, (self._known,)
+
+
+def _new_globals(known: Mapping[str, Any]) -> dict[str, Any]:
+    name = f"copied_{known['__name__']}".replace(".", "_")
+    while name in sys.modules:
+        name += "_"
+    sys.modules[name] = ModuleType(name)
+    vars(sys.modules[name]).update(known, __name__=name)
+    return vars(sys.modules[name])

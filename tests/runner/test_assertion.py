@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import functools
+import importlib
 import io
 import itertools
 import operator
@@ -23,7 +24,7 @@ from torch import nn
 
 from compilegate import UsageError
 from compilegate.testing import assert_compiles
-from compilegate_runner.assertion import isolation
+from compilegate_runner.assertion import additions, isolation
 from compilegate_runner.assertion.checks import Check, checks_of
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.protocol import Model, Settings
@@ -551,12 +552,65 @@ def test_a_crash_or_a_hang_fails_one_test(backend, said):
     assert said in failure(Modal(), rows(), backend=stopping, timeout=3 if "3" in said else 99)
 
 
-def test_a_model_is_sent_to_a_fresh_interpreter_where_there_is_an_accelerator(monkeypatch):
+@pytest.fixture
+def _an_accelerator(monkeypatch):
     monkeypatch.setattr(isolation, "_ACCELERATORS", ("cpu",))
-    said = failure(
-        lambda x: x.sin(), rows(), backend=faulty.aborts_on_zeros, probes="values", training=False
+
+
+@pytest.mark.usefixtures("_an_accelerator")
+def test_a_model_is_sent_to_a_fresh_interpreter_where_there_is_an_accelerator(monkeypatch):
+    monkeypatch.setitem(globals(), "TABLE", torch.ones(8))  # which an import would not give
+    how = {"backend": faulty.aborts_on_zeros, "probes": "values", "training": False}
+    assert "all zeros: killed by SIGABRT" in failure(lambda x: x.sin() * TABLE, rows(), **how)
+
+
+@pytest.mark.usefixtures("_an_accelerator")
+def test_a_block_that_compiles_itself_is_not_sent_without_its_compile():
+    with torch.no_grad():
+        assert "as it compiles itself" in failure(compiled_block(), rows(), backend="eager")
+
+
+@pytest.mark.usefixtures("_an_accelerator")
+def test_a_function_that_is_allowed_in_the_graph_is_sent_as_such(capsys):
+    @torch.compiler.allow_in_graph
+    def opaque(x):
+        torch._dynamo.graph_break()
+        return x.sin()
+
+    how = {"backend": "eager", "probes": [], "training": False, "max_graph_breaks": 0}
+    assert_compiles(lambda x: opaque(x.cos()).cos(), rows(), **how)
+    assert "in this process" not in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("_an_accelerator")
+def test_what_an_import_adds_to_inductor_is_added_where_the_model_is_sent(
+    monkeypatch, tmp_path, capsys
+):
+    lowerings = importlib.import_module("torch._inductor.lowering").lowerings
+    sine = torch.ops.aten.sin.default
+    monkeypatch.setitem(lowerings, sine, lowerings[sine])
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_lowerings.py").write_text(
+        "from torch._inductor.lowering import aten, lowerings, register_lowering\n"
+        "register_lowering(aten.sin.default)(lambda x: lowerings[aten.cos.default](x))"
     )
-    assert "all zeros: killed by SIGABRT" in said
+    importlib.import_module("own_lowerings")
+    assert "fail_accuracy" in failure(torch.sin, rows(), training=False)
+    assert "in this process" not in capsys.readouterr().err
+
+
+def test_an_addition_to_inductor_that_no_import_makes_is_refused():
+    patterns = importlib.import_module("torch._inductor.pattern_matcher")
+    passes = importlib.import_module("torch._inductor.fx_passes.post_grad").pass_patterns
+    own = patterns.PatternMatcherPass()
+    sine = patterns.CallFunction(torch.ops.aten.sin.default, patterns.Arg())
+    patterns.register_graph_pattern(sine, pass_dict=own)(lambda match, x: None)
+    passes.append(own)
+    added = additions.additions()
+    passes.remove(own)
+    with pytest.raises(RuntimeError, match="has been given .*lambda"):
+        additions.repeat(added)
+    additions.repeat(additions.additions())
 
 
 def test_a_probes_crash_keeps_what_its_earlier_variants_found():

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import torch
 from torch._dynamo import lookup_backend
+from torch._dynamo.trace_rules import is_callable_allowed
 
 from .. import switches
 from ..judging.bounds import finite
+from ..judging.eager import Eager
 from ..judging.scripts import ScriptTrial
 from ..protocol import EXPORTERS
 from ..state.outside import sparing_files
-from . import guest
+from . import additions, guest
 from .checks import Check
 
 
@@ -30,25 +32,33 @@ def pack(checks: Sequence[Check], kept: tuple[str, str], parcel: Path) -> None:
     known = isinstance(backend, str) and backend in ("inductor", *EXPORTERS)
     sent = [check if known else replace(check, backend=lookup_backend(backend)) for check in checks]
     with parcel.open("wb") as file:
-        in_force = switches.taken(with_the_compilers=True)
-        Pickler(file).dump((in_force, kept, sent, list(map(_fingerprint, sent))))
+        in_force, pickler = switches.taken(with_the_compilers=True), Pickler(file)
+        fingerprints = list(map(_fingerprint, sent))
+        pickler.dump((in_force, kept, sent, fingerprints, additions.additions()))
+        pickler.dump([function for function in pickler.functions if is_callable_allowed(function)])
 
 
 def unpack(parcel: Path, index: int) -> tuple[Check, tuple[str, str]]:
-    """Raises unless it behaves as it did before: a patch of the user's, say, does not travel."""
+    """Raises unless it behaves as before: neither a patch nor ``block.compile()`` travels."""
     with parcel.open("rb") as file, sparing_files():
-        settings, kept, checks, fingerprints = pickle.load(file)
+        unpickler = pickle.Unpickler(file)
+        settings, kept, checks, fingerprints, added = unpickler.load()
+        torch.compiler.allow_in_graph(unpickler.load())
+        additions.repeat(added)
     settings.apply()
     pairs = zip(_fingerprint(checks[index]), fingerprints[index], strict=True)
     if not all(math.isclose(ours, theirs, rel_tol=1e-4) for ours, theirs in pairs):
-        raise RuntimeError("eager gives other results in another process")
+        raise RuntimeError("its copy gives other results, or compiles other parts")
     return checks[index], kept
 
 
 def _fingerprint(check: Check) -> list[float]:
     with guest.visiting(check.settings), suppress(Exception):
         trial = check.trial()
-        part = trial.of(trial.batches[:1]) if trial.subject.has_example else ScriptTrial(trial)
-        outputs = part.observe().outputs.values()
-        return [float(finite(value).norm()) for value in outputs if isinstance(value, torch.Tensor)]
+        parts = [trial.of(trial.subject.examples)] if trial.subject.has_example else []
+        parts += [ScriptTrial(trial)] if trial.subject.script else []
+        eager = Eager()
+        outputs = [value for part in parts for value in part.observe(eager).outputs.values()]
+        tensors = (value for value in outputs if isinstance(value, torch.Tensor))
+        return [eager.met_compiled, *(float(finite(tensor).norm()) for tensor in tensors)]
     return []

@@ -31,9 +31,9 @@ class Call:
 
 
 class Eager(Call):
-    """``met_compiled`` says that the model has compiled a part of itself, which ran in eager."""
+    """``met_compiled`` counts the calls of the model's compiled parts, which ran in eager."""
 
-    met_compiled = False
+    met_compiled = 0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -44,7 +44,7 @@ class Eager(Call):
             caller = sys._getframe(2).f_globals.get("__name__", "")
             if callback and caller.startswith(_TRACED_IN_EAGER):
                 return callback if can_force else original(callback)
-            self.met_compiled |= bool(callback)
+            self.met_compiled += bool(callback)
             if callback and not can_force:
                 raise RuntimeError(
                     f"the model compiles itself, and torch {torch.__version__} cannot run it in "

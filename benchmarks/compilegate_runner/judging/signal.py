@@ -86,7 +86,7 @@ def _run_once(trial: Trial) -> FirstRun:
         with failing_as(Status.EAGER_1ST_RUN_FAIL, Status.EAGER_1ST_RUN_OOM):
             seen = trial.observe(eager := Eager())
         trial.seconds = time.monotonic() - started
-        return FirstRun(seen, eager.met_compiled)
+        return FirstRun(seen, eager.met_compiled > 0)
     except ModelFailure as failure:
         if refused := _without_gradients(trial, failure):
             trial.unscored |= refused

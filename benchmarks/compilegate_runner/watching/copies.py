@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import copyreg
 import pkgutil
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -84,7 +83,6 @@ class _Pickler(Pickler):
             if function.__module__ != "__main__" and _find(function) is function:
                 return _uncompiled, (f"{function.__module__}:{function.__qualname__}",)
             return _same, (original,)
-        self.globals_ref.setdefault(id(function.__globals__), _Globals(function.__globals__))
         return super().reducer_override(function)
 
 
@@ -94,25 +92,6 @@ def _module(module: nn.Module) -> Any:
     if nn.utils.parametrize.is_parametrized(module):  # which refuses to be pickled
         return copyreg.__newobj__, (type(module),), nn.Module.__getstate__(module)  # type: ignore[attr-defined]
     return NotImplemented
-
-
-class _Globals:
-    """Those of a function that is copied whole. Dynamo needs them to be an importable module's."""
-
-    def __init__(self, names: Mapping[str, Any]) -> None:
-        self._known = {key: names.get(key) for key in ("__name__", "__package__", "__file__")}
-
-    def __reduce__(self) -> Any:
-        return _new_globals, (self._known,)
-
-
-def _new_globals(known: Mapping[str, Any]) -> dict[str, Any]:
-    name = f"recorded_{known['__name__']}".replace(".", "_")
-    while name in sys.modules:
-        name += "_"
-    sys.modules[name] = ModuleType(name)
-    vars(sys.modules[name]).update(known, __name__=name)
-    return vars(sys.modules[name])
 
 
 def _find(function: FunctionType) -> Any:
