@@ -608,7 +608,7 @@ def test_an_addition_to_inductor_that_no_import_makes_is_refused():
     passes.append(own)
     added = additions.additions()
     passes.remove(own)
-    with pytest.raises(RuntimeError, match="has been given .*lambda"):
+    with pytest.raises(RuntimeError, match=r"has been given .*lambda"):
         additions.repeat(added)
     additions.repeat(additions.additions())
 

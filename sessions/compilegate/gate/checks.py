@@ -31,6 +31,7 @@ COUNTS = MappingProxyType(
         "recompiles": Count("recompiles", "max_recompiles"),
     }
 )
+COUNTER_OF_COLUMN = MappingProxyType({count.column: name for name, count in COUNTS.items()})
 # Upstream's count of breaks, which is all that its files, and some older ones of ours, have.
 UPSTREAM_BREAKS = "graph_breaks"
 # A model's name, and one of its probes, or "" for the check of its example.

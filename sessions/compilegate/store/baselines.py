@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from types import MappingProxyType
 
 from compilegate_runner.records import Cause
 
-from ..gate.checks import COUNTS, UPSTREAM_BREAKS, Check, Name
+from ..gate.checks import COUNTER_OF_COLUMN, UPSTREAM_BREAKS, Check, Name
 from ..gate.scope import AXES, Row, Scope, winner
 from ..gate.worse import SENTENCE, signature
 from ..support.documents import read_record
@@ -19,8 +18,7 @@ from ..upstream.csv_files import RESULT_COLUMNS, parse_check, respelt
 from .scopes import read_scope
 
 VERSION = 2
-_COUNTERS = MappingProxyType({count.column: name for name, count in COUNTS.items()})
-_COLUMNS = ("name", *AXES, "accuracy", *_COUNTERS, "cause")
+_COLUMNS = ("name", *AXES, "accuracy", *COUNTER_OF_COLUMN, "cause")
 # These are there only while some row has a use for them.
 _PROBE, _OLD_BREAKS = "probe", "upstream_graph_breaks"
 
@@ -93,7 +91,7 @@ class Baseline:
         return {
             **dict(zip(self.other_columns, own.get(scope) or next(related, []), strict=False)),
             **dict(zip(("name", _PROBE, *AXES), (*name, *scope), strict=True)),
-            **{column: check.counts.get(counter) for column, counter in _COUNTERS.items()},
+            **{column: check.counts.get(counter) for column, counter in COUNTER_OF_COLUMN.items()},
             "accuracy": check.status,
             "cause": _cause_cell(check.causes),
             _OLD_BREAKS: check.counts.get(UPSTREAM_BREAKS),
@@ -137,7 +135,7 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def _read_rows(sheet: Sheet, baseline: Baseline, failures: Iterable[_Failure]) -> None:
-    counters = {**_COUNTERS, _OLD_BREAKS: UPSTREAM_BREAKS}
+    counters = {**COUNTER_OF_COLUMN, _OLD_BREAKS: UPSTREAM_BREAKS}
     if check_title(sheet, "baseline", VERSION) == 1 and _OLD_BREAKS not in sheet.columns:
         counters["graph_breaks"] = UPSTREAM_BREAKS
     ours = (*_COLUMNS, _PROBE, _OLD_BREAKS)

@@ -9,7 +9,13 @@ from typing import Any
 
 from compilegate_runner.records import Status, Trait
 
-from ..gate.checks import COUNTS, FEWEST_SAMPLES, UPSTREAM_BREAKS, with_true_breaks
+from ..gate.checks import (
+    COUNTER_OF_COLUMN,
+    COUNTS,
+    FEWEST_SAMPLES,
+    UPSTREAM_BREAKS,
+    with_true_breaks,
+)
 from ..gate.judge import Kind, Rule
 from ..gate.worse import SENTENCE, STATUS, default_margin
 from ..options.derived import as_values
@@ -31,7 +37,6 @@ _RULES = {
     "EAGER_FAILED": Rule.NO_GRAPH,
     **dict.fromkeys(["REGRESSION", "INCONCLUSIVE", "WIN"], Rule.TARGET),
 }
-_COUNTERS = {count.column: name for name, count in COUNTS.items()}
 
 
 def results_from_version_1(document: dict[str, Any], path: Path) -> None:
@@ -43,7 +48,7 @@ def results_from_version_1(document: dict[str, Any], path: Path) -> None:
             record["causes"] = [_cause(record["cause"])] if record["cause"] else []
             record["caveats"] = [note for note in record["notes"] if note.endswith("no effect")]
     document["budgets"] = {
-        model: {_COUNTERS[column]: limit for column, limit in limits.items()}
+        model: {COUNTER_OF_COLUMN[column]: limit for column, limit in limits.items()}
         for model, limits in document["budgets"].items()
     }
     judged = (entry for entry in document.get("targets", findings) if entry["status"] == "pass")
@@ -86,7 +91,7 @@ def _add_reasons(finding: dict[str, Any], document: dict[str, Any]) -> None:
     for text in finding["details"] or [""]:
         first, site = text.partition(" ")[0], re.search(r"(?:break|recompile) at (.*?:\d+): ", text)
         rule = Rule.STATUS if failed else Rule.BUDGET if "over its budget" in text else Rule.ROW
-        subject = STATUS if failed else _COUNTERS.get(first, first)
+        subject = STATUS if failed else COUNTER_OF_COLUMN.get(first, first)
         reason = {"rule": _RULES.get(finding["word"], rule), "kind": finding["kind"], "text": text}
         finding["reasons"].append({**reason, "subject": subject, "place": site[1] if site else ""})
     has_row = document["task"] == "accuracy" and not finding.get("ungated", True)
