@@ -31,6 +31,16 @@ def test_a_crash_in_one_probe_loses_no_other_and_can_be_accepted_alone(repo):
     assert "probe sizes" in regressions and "probe values" not in regressions, done.text
 
 
+def test_a_models_time_includes_the_process_that_crashed(repo):
+    with (repo.root / "faulty.py").open("a") as file:
+        file.write("\nimport time\ndef slow(graph, x):\n    run = aborts_on_zeros(graph, x)\n")
+        file.write(
+            "    return lambda *a: (time.sleep(0 if all(t.any() for t in a) else 5), run(*a))[1]\n"
+        )
+    _, records = repo.bench(["mlp"], "--backend=faulty.py:slow", "--probes=values,scalars")
+    assert records["mlp"]["status"] == "crashed" and records["mlp"]["timings"]["total"] > 5
+
+
 def test_budgets_hold_across_cases_and_a_batch_of_one_may_stay(repo):
     repo.write(
         "pyproject.toml",

@@ -7,7 +7,7 @@ import select
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -50,6 +50,7 @@ class _Running:
     late: bool = False
     deadline: float = float("inf")
     cpu: float = 0.0
+    spent: Mapping[str, float] = field(default_factory=dict)  # by its earlier processes
     helpers: list[_Running] = field(default_factory=list)
 
 
@@ -164,7 +165,7 @@ class Pool:
 
     def _launch(
         self, index: int | None, limits: Limits, earlier: Record | None = None, **how: bool
-    ) -> None:
+    ) -> _Running:
         job = self._job
         model = None if index is None else job.models[index]
         folder = Path(job.scratch, "preflight" if index is None else str(index))
@@ -186,7 +187,7 @@ class Pool:
             **how,
         )
         timeout = (model.timeout or job.timeout) if model else min(max(job.timeout, 60), 300)
-        self._running[self._start(assignment)] = _Running(
+        self._running[self._start(assignment)] = launched = _Running(
             assignment,
             model.name if model else "preflight",
             time.monotonic(),
@@ -197,6 +198,7 @@ class Pool:
         )
         for worker in self._running.values():
             worker.shared |= len(self._running) > 1
+        return launched
 
     def _reap(self) -> Iterator[tuple[_Running, Record, bool]]:
         """Each worker that has ended, its record, and whether memory may have been the cause."""
@@ -223,11 +225,12 @@ class Pool:
                 worker.assignment.shared.end(record)
                 continue
             self._dismiss_helpers(worker)
-            cpu = sum(one.cpu for one in (worker, *worker.helpers))
+            own = {"total": seconds, "cpu": sum(one.cpu for one in (worker, *worker.helpers))}
+            spent = {clock: own[clock] + worker.spent.get(clock, 0) for clock in own}
             record = replace(
                 record,
                 log=worker.assignment.log,
-                timings={**record.timings, "total": seconds, "cpu": cpu},
+                timings={**record.timings, **spent},
                 peak_gigabytes=resources.gigabytes_at_peak(usage),
             )
             starved = (code == -signal.SIGKILL and not late) or record.status in _OUT_OF_MEMORY
@@ -253,7 +256,8 @@ class Pool:
             return False
         if left:
             Note(left).write(Path(worker.assignment.result))
-        self._launch(index, worker.limits, left, together=together)
+        successor = self._launch(index, worker.limits, left, together=together)
+        successor.spent = {clock: record.timings[clock] for clock in ("total", "cpu")}
         return True
 
 
