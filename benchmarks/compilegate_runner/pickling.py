@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import marshal
+import pkgutil
 import sys
 from collections.abc import Mapping
-from types import CodeType, FunctionType, ModuleType
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle  # type: ignore[import-not-found, unused-ignore]
+import torch
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """``functions`` are those that it has written, by name or whole."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.functions: list[FunctionType] = []
-
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # whose file cloudpickle would leave out
             return marshal.loads, (marshal.dumps(value),)
+        if (
+            isinstance(value, ModuleType) and type(value) is not ModuleType
+        ):  # as torch's configs are
+            return pkgutil.resolve_name, (value.__name__,)
         if isinstance(value, FunctionType):
-            self.functions.append(value)
             self.globals_ref.setdefault(id(value.__globals__), _Globals(value.__globals__))
         return super().reducer_override(value)
+
+
+def save(value: Any, path: Path, pickler: type[Pickler] = Pickler) -> None:
+    """For ``torch.load``. Unlike a plain pickle, it keeps views of one storage together."""
+    with path.open("wb") as file:
+        # Not by the name torch.save, which a test may have mocked.
+        torch.serialization.save(value, file, SimpleNamespace(__name__="", Pickler=pickler), 5)
 
 
 class _Globals:

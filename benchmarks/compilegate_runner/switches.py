@@ -43,7 +43,7 @@ class Switches:
 
 
 def taken(*, with_the_compilers: bool) -> Switches:
-    names = CONFIGS if with_the_compilers else ()
+    names = (*CONFIGS, "torch.compiler.config") if with_the_compilers else ()
     configs = {name: importlib.import_module(name).get_config_copy() for name in names}
     return Switches(tuple(_calls()), configs)
 

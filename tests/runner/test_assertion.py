@@ -15,6 +15,8 @@ import sys
 import time
 import types
 from decimal import Decimal
+from pathlib import Path
+from unittest import mock
 
 import faulty
 import numpy
@@ -24,8 +26,10 @@ from torch import nn
 
 from compilegate import UsageError
 from compilegate.testing import assert_compiles
-from compilegate_runner.assertion import additions, isolation
+from compilegate_runner import pickling
+from compilegate_runner.assertion import additions, isolation, shared
 from compilegate_runner.assertion.checks import Check, checks_of
+from compilegate_runner.assertion.fingerprints import fingerprint_of
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.protocol import Model, Settings
 from compilegate_runner.records import Status
@@ -564,6 +568,61 @@ def test_a_model_is_sent_to_a_fresh_interpreter_where_there_is_an_accelerator(mo
     assert "all zeros: killed by SIGABRT" in failure(lambda x: x.sin() * TABLE, rows(), **how)
 
 
+class Switched(nn.Linear):
+    fused = False
+
+    def forward(self, x):
+        if self.fused:
+            return torch.sin(super().forward(x))
+        return super().forward(x).sin()
+
+
+def difference_in_a_copy(model, tmp_path, undo=lambda: None):
+    """``undo`` takes back what a fresh interpreter would lack."""
+    subject = subject_of((model, rows()), "test", has_script=False)
+    check = Check(subject, Model("m", "call", ""), Settings(mode="training"), "eager")
+    fingerprint = fingerprint_of(check)
+    pickling.save(check, tmp_path / "check")
+    undo()
+    copy = torch.load(tmp_path / "check", weights_only=False)
+    return fingerprint.difference_in(fingerprint_of(copy))
+
+
+def test_a_copy_that_takes_another_path_to_the_same_result_is_not_faithful(monkeypatch, tmp_path):
+    assert not difference_in_a_copy(Switched(8, 8), tmp_path)
+    monkeypatch.setattr(Switched, "fused", True)
+    assert "does not run line" in difference_in_a_copy(Switched(8, 8), tmp_path, monkeypatch.undo)
+
+
+def test_a_switch_and_a_registry_are_given_to_the_copy(monkeypatch):
+    net = Switched(8, 8)
+    subject = subject_of((lambda x: net(x) * TABLES["gain"], rows()), "test", has_script=False)
+    monkeypatch.setattr(Switched, "fused", True)
+    monkeypatch.setitem(TABLES, "gain", 2)
+    fingerprint = fingerprint_of(Check(subject, Model("m", "call", ""), Settings(), "eager"))
+    Switched.fused, TABLES["gain"] = False, 3
+    shared.put_in_place(fingerprint.shared)
+    assert (Switched.fused, TABLES) == (True, {"gain": 2})
+
+
+def test_a_copy_of_a_step_that_has_lost_a_compile_or_a_hook_is_not_faithful(tmp_path):
+    net = nn.Sequential(nn.Linear(8, 8))
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+
+    def step(x):
+        (loss := net(x).square().mean()).backward()
+        optimizer.step()
+        return loss
+
+    assert not difference_in_a_copy(step, tmp_path)
+    with net[0].weight.register_hook(torch.neg):
+        assert "another" in difference_in_a_copy(step, tmp_path)
+    with optimizer.register_step_post_hook(lambda *_: None):
+        assert "does not run line" in difference_in_a_copy(step, tmp_path)
+    net[0].compile()
+    assert "compiles other parts" in difference_in_a_copy(step, tmp_path)
+
+
 @pytest.mark.usefixtures("_an_accelerator")
 def test_a_block_that_compiles_itself_is_not_sent_without_its_compile():
     with torch.no_grad():
@@ -571,14 +630,35 @@ def test_a_block_that_compiles_itself_is_not_sent_without_its_compile():
 
 
 @pytest.mark.usefixtures("_an_accelerator")
-def test_a_function_that_is_allowed_in_the_graph_is_sent_as_such(capsys):
+def test_an_op_whose_fake_kernel_a_test_has_registered_is_not_red(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_ops.py").write_text(
+        "import torch\n"
+        "@torch.library.custom_op('own::twice', mutates_args=())\n"
+        "def twice(x: torch.Tensor) -> torch.Tensor: return 2 * x\n"
+        "def model(x): return twice(x)"
+    )
+    own = importlib.import_module("own_ops")
+    own.twice.register_fake(torch.empty_like)
+    assert_compiles(own.model, rows(), backend="eager", probes=[], training=False, fullgraph=True)
+
+
+@pytest.mark.usefixtures("_an_accelerator")
+def test_shared_memory_and_what_torch_was_told_are_sent(monkeypatch, capsys):
     @torch.compiler.allow_in_graph
     def opaque(x):
         torch._dynamo.graph_break()
         return x.sin()
 
-    how = {"backend": "eager", "probes": [], "training": False, "max_graph_breaks": 0}
-    assert_compiles(lambda x: opaque(x.cos()).cos(), rows(), **how)
+    def insisting(graph, inputs):
+        first, second = (one.untyped_storage() for one in inputs if torch.is_tensor(one))
+        assert first.data_ptr() == second.data_ptr() and torch.compiler.config.job_id == "ours"
+        return graph
+
+    monkeypatch.setattr(sys, "path", [*sys.path, Path.cwd()])
+    how = {"backend": insisting, "probes": [], "training": False, "max_graph_breaks": 0}
+    with torch.compiler.config.patch(job_id="ours"):
+        assert_compiles(lambda x, y: opaque(x.cos()) + y, rows().chunk(2), **how)
     assert "in this process" not in capsys.readouterr().err
 
 
@@ -611,6 +691,14 @@ def test_an_addition_to_inductor_that_no_import_makes_is_refused():
     with pytest.raises(RuntimeError, match=r"has been given .*lambda"):
         additions.repeat(added)
     additions.repeat(additions.additions())
+
+
+@pytest.mark.parametrize("lowering", [functools.partial(rows), mock.Mock(), Modal().forward])
+def test_any_callable_counts_as_an_addition_to_inductor(lowering):
+    lowerings = importlib.import_module("torch._inductor.lowering").lowerings
+    before = set(additions.additions())
+    with mock.patch.dict(lowerings, {torch.ops.aten.sin.default: lowering}):
+        assert set(additions.additions()) > before
 
 
 def test_a_probes_crash_keeps_what_its_earlier_variants_found():

@@ -7,13 +7,16 @@ import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ..state.reach import is_foreign
 
 _COMPILER = ("torch._inductor", "torch._decomp")
+_FIRST = "torch._inductor.compile_fx"  # some of its modules import each other, and cannot be first
 _OURS = __name__.partition(".")[0]
+_OPEN = (dict, list, partial, MethodType)
 _DEEPEST = 7
 
 
@@ -34,6 +37,7 @@ def additions() -> list[Addition]:
 def repeat(wanted: Iterable[Addition]) -> None:
     """Imports what has made them. Raises for one that no import makes."""
     for addition in wanted:
+        importlib.import_module(_FIRST)
         importlib.import_module(addition.host)
         with suppress(ImportError):
             importlib.import_module(addition.module)
@@ -51,7 +55,7 @@ def _in(host: str) -> Iterator[Addition]:
         seen.update(map(id, level))
         for function in (value for value in level if type(value) is FunctionType):
             home = function.__globals__.get("__name__")  # which torch's generated code lacks
-            if home and not (is_foreign(home) or home.startswith(_OURS)):
+            if home and _is_an_outsider(home):
                 yield Addition(host, home, function.__qualname__)
         level = [member for value in level for member in _members(value, host)]
 
@@ -62,5 +66,11 @@ def _members(value: Any, host: str) -> list[Any]:
         return [vars(value).get("__wrapped__")]
     if issubclass(kind, type):
         return [*vars(value).values()] if value.__module__ == host else []
-    is_open = issubclass(kind, dict | list) or kind.__module__ == "torch._inductor.pattern_matcher"
-    return gc.get_referents(value) if is_open else []
+    if issubclass(kind, _OPEN) or kind.__module__ == "torch._inductor.pattern_matcher":
+        return gc.get_referents(value)
+    return [kind.__call__] if callable(value) else []
+
+
+def _is_an_outsider(module: str) -> bool:
+    is_usual = module.partition(".")[0] in (_OURS, "typing_extensions")
+    return module == "unittest.mock" or not (is_foreign(module) or is_usual)

@@ -53,7 +53,7 @@ class Check:
         with guest.visiting(self.settings) as visitor:
             compiler = Compiler(self.backend, visitor if in_the_users_process else None)
             try:
-                trial = self._settled_trial()
+                trial = self.settled_trial()
                 record = accuracy.run(trial, compiler, progress, earlier, shared)
             except ModelFailure as failure:
                 if failure.status is Status.NOT_APPLICABLE:
@@ -70,9 +70,9 @@ class Check:
 
     def help(self, progress: Callable[[Note], None], shared: SharedProbes) -> Record:
         with guest.visiting(self.settings):
-            return help_with_probes(self._settled_trial(), Compiler(self.backend), progress, shared)
+            return help_with_probes(self.settled_trial(), Compiler(self.backend), progress, shared)
 
-    def _settled_trial(self) -> Trial:
+    def settled_trial(self) -> Trial:
         with failing_as(Status.EAGER_FAIL_TO_RUN):
             trial = self.trial()
         if self.optional:

@@ -37,6 +37,7 @@ from . import sending
 from .checks import Check
 
 _ACCELERATORS = ("cuda", "xpu")
+_OF_TRACING = ("Unsupported", "TorchRuntimeError")
 
 
 def run(checks: Sequence[Check], kernel_store: str) -> list[Record]:
@@ -54,10 +55,10 @@ def run(checks: Sequence[Check], kernel_store: str) -> list[Record]:
         except Exception as error:
             unsent = cause_of(error).text
         else:
-            path = os.pathsep.join(sys.path)
+            path = os.pathsep.join(entry for entry in sys.path if isinstance(entry, str))
             start = functools.partial(starting.spawn, "assert", str(parcel), PYTHONPATH=path)
             records = _in_workers(job, start)
-            if not (unsent := next((r.cause for r in records if r.status is Status.NOT_RUN), "")):
+            if not (unsent := next((r.cause for r in records if _may_be_the_copy(r)), "")):
                 return records
     print(f"compilegate: the model is checked in this process ({unsent})", file=sys.stderr)
     return [check.run(in_the_users_process=True) for check in checks]
@@ -68,10 +69,16 @@ def work_on(parcel: Path, assignment: Assignment) -> None:
     assert assignment.model is not None
     try:
         check, kept = sending.unpack(parcel, assignment.model)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a module may parse our arguments when it is imported
         unsent = Record(str(assignment.model), Status.NOT_RUN, (cause_of(error),))
         return Note(unsent).write(Path(assignment.result))
     return _work(check, kept, assignment)
+
+
+def _may_be_the_copy(record: Record) -> bool:
+    """Dynamo may need what only this process has registered, such as an op's fake kernel."""
+    untraced = (cause.exception in _OF_TRACING and not cause.probe for cause in record.causes)
+    return record.status is Status.NOT_RUN or any(untraced)
 
 
 def _can_fork(settings: Settings) -> bool:

@@ -33,7 +33,7 @@ class State:
 
     def __init__(self, roots: Iterable[Reached]) -> None:
         self._roots = list(roots)
-        self._shared: list[Names] = []
+        self.shared: list[Names] = []
         self._named: set[tuple[int, str]] = set()
         self._watched: dict[int, CodeType] = {}
         self._loans: list[Loan] = []
@@ -51,7 +51,7 @@ class State:
     def reached(self) -> Iterator[Reached]:
         seen: dict[int, Any] = {}
         yield from walk(self._roots, seen)
-        yield from walk([root for names in self._shared for root in _roots(names)], seen)
+        yield from walk([root for names in self.shared for root in _roots(names)], seen)
 
     def tensors(self) -> dict[tuple[str, str], Tensor]:
         """By holder and path. A weight comes once, and another tensor wherever it is held."""
@@ -79,7 +79,7 @@ class State:
             self._loans.append(loan)
             undo.callback(self._end_loan)
             loan.borrow(self._roots)
-            for names in self._shared:
+            for names in self.shared:
                 loan.borrow(_roots(names), names)
             if watching:
                 undo.callback(sys.settrace, sys.gettrace())
@@ -120,7 +120,7 @@ class State:
         for names in shared_names(code, frame.f_globals, first):
             if new := [name for name in names.names if (id(names.owner), name) not in self._named]:
                 self._named.update((id(names.owner), name) for name in new)
-                self._shared.append(fresh := Names(names.owner, new))
+                self.shared.append(fresh := Names(names.owner, new))
                 loan.borrow(_roots(fresh), fresh)
 
 

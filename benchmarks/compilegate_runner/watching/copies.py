@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..pickling import Pickler
+from .. import pickling
 from ..switches import Switches
 from ..tensors import is_plain
 from .surroundings import Surroundings
@@ -43,9 +43,7 @@ def save(copy: Copy, path: Path, most_bytes: float) -> None:
         found = torch._dynamo.lookup_backend(backend)
         if not getattr(found, "__module__", "").startswith("torch."):  # the user has registered it
             copy = Copy(**{**vars(copy), "compiled": {**(copy.compiled or {}), "backend": found}})
-    with path.open("wb") as file:
-        # Not by the name torch.save, which a test may have mocked.
-        torch.serialization.save(copy, file, SimpleNamespace(__name__="", Pickler=pickler), 5)
+    pickling.save(copy, path, pickler)
 
 
 def load(path: Path) -> Copy:
@@ -53,7 +51,7 @@ def load(path: Path) -> Copy:
     return copy
 
 
-class _Pickler(Pickler):
+class _Pickler(pickling.Pickler):
     room = 0.0
 
     def reducer_override(self, value: Any) -> Any:
