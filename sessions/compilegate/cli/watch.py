@@ -15,6 +15,7 @@ from compilegate_runner.protocol import BOOT
 from compilegate_runner.records import how_it_ended
 
 from ..catalog.project import load_project
+from ..envs.environments import interpreter
 from ..options.flags import add_flags
 from ..options.table import Options
 from ..running.execute import conclude
@@ -52,9 +53,10 @@ def run(package: list[str], module: list[str] | None, script: list[str], user: O
     name = module[0] if module else Path(script[0]).resolve().stem
     request, watch = request_for(load_project(), user), watch_of(package, f"{name}/")
     folder = recording_folder(request.project.root, f"watch-{name}")
+    python = str(interpreter(user.python or sys.executable))
     with locked(f"recording-{digest(folder)}", f"another watch of {name}"):
         start_afresh(folder)
-        start = [sys.executable, str(BOOT), "watch", json.dumps(asdict(watch)), str(folder)]
+        start = [python, str(BOOT), "watch", json.dumps(asdict(watch)), str(folder)]
         if status := _run_script([*start, *command]):
             notice(f"{shlex.join(command[:2] if module else command[:1])} {how_it_ended(status)}")
         try:

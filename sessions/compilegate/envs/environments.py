@@ -192,12 +192,15 @@ def _verify(pin: Pin, inventory: Mapping[str, Any]) -> str:
     return f"{pin.version}, commit {pin.commit} verified"
 
 
+def interpreter(python: str) -> Path:
+    if (found := shutil.which(python)) is None:
+        raise UsageError(f"--python {python} is not a program. Name an interpreter that has torch.")
+    return Path(found).absolute()  # not resolved: a virtualenv's python is a link out of it
+
+
 def existing(python: str, pins: PinSet) -> Environment:
     """Use an interpreter as it is, and note how it differs from the pins."""
-    found = shutil.which(python)
-    if found is None:
-        raise UsageError(f"--python {python} is not a program. Name an interpreter that has torch.")
-    path = Path(found).absolute()  # not resolved: a virtualenv's python is a link out of it
+    path = interpreter(python)
     by_commit = [f"{pin.module}?" for pin in pins.packages() if pin.commit or pin.name == "torch"]
     inventory = _inventory(path, by_commit, _users_environ())
     if Version(inventory["python"].rstrip("+")) < Version(OLDEST_PYTHON):
