@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
+import cloudpickle
 import pytest
 import torch
 from hypothesis import given
@@ -254,6 +255,23 @@ def test_a_script_runs_as_it_is_and_what_it_compiles_is_checked_with_its_backend
     assert not any("0.654" in log.read_text() for log in logs)
     assert "FAIL train/Net[backend]: fail_accuracy" in done.out
     assert f"{50 - MOST_LOOKS} later calls were not looked at" in done.out
+
+
+def test_a_model_of_transformers_still_gives_its_hidden_states_under_another_python(repo):
+    script = """
+        import torch, transformers
+
+        sizes = {"vocab_size": 8, "hidden_size": 12, "num_hidden_layers": 1}
+        bert = transformers.BertModel(transformers.BertConfig(**sizes))
+        early = lambda x: bert(x, output_hidden_states=True).hidden_states[0]
+        torch.compile(early, backend="eager")(torch.arange(6).view(2, 3))
+    """
+    repo.write("early.py", script)
+    python = repo.cli("env", "torchbench").out.splitlines()[-1]
+    (repo.root / "cloudpickle").symlink_to(Path(cloudpickle.__file__).parent)
+    flags = [f"--python={python}", "--inference", "--probes=none"]
+    done = repo.cli("watch", *flags, "early.py", PYTHONPATH=str(repo.root))
+    assert "GREEN: 1 of 1 compared" in done.out, done.text
 
 
 def test_without_the_flag_nothing_of_ours_or_of_torch_is_imported(repo):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 
 from ..protocol import Model
 from ..references import UnknownName
+from ..watching.names import subclasses
 from .subject import Inputs, Subject
 
 
@@ -66,6 +68,14 @@ def from_transformers(model: Model, batch_size: int, pretrained: bool) -> Subjec
     else:
         module = getattr(kind, "from_config", kind)(config)
     return Subject(module, Inputs.of(_text_inputs(model, module, batch_size)), batch_size)
+
+
+def register_outputs() -> None:
+    """A class of transformers gives no hidden states until it has built a model in this process."""
+    models = sys.modules.get("transformers.modeling_utils")
+    if models and isinstance(registry := vars(models).get("_CAN_RECORD_REGISTRY"), dict):
+        for kind in subclasses(models.PreTrainedModel):
+            dict.setdefault(registry, str(kind), getattr(kind, "_can_record_outputs", None))
 
 
 def _quieten(config: Any) -> None:

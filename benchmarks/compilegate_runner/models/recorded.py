@@ -16,6 +16,7 @@ from ..protocol import OWN_DTYPES, Model, Settings
 from ..references import resolve
 from ..state.outside import sparing_files
 from .cases import subject_of
+from .libraries import register_outputs
 from .subject import Subject
 
 
@@ -30,6 +31,7 @@ def from_recording(model: Model, settings: Settings) -> tuple[Subject, Settings]
     with sparing_files():
         copy = copies.load(Path(model.target))
     copy.switches.apply()
+    register_outputs()
     if copy.compiled is not None:
         how = dict(copy.compiled)
         settings = settings.as_compiled(_named(how.pop("backend", "inductor")), **how)
