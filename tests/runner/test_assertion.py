@@ -1016,6 +1016,26 @@ def test_arrays_are_varied_and_a_mapped_file_is_not_written(tmp_path):
     assert not bank.any()
 
 
+@pytest.mark.parametrize(
+    ("roundings", "error", "status"),
+    [(16, 0, Status.PASS), (0, 1e-3, Status.FAIL_ACCURACY)],
+)
+def test_a_value_may_round_to_the_other_side_of_a_relu(roundings, error, status):
+    def backend(graph, inputs):
+        def moved(x):
+            if x.dtype is torch.float32:  # a fault of the float32 kernels alone stays red
+                x = x + error * (x - x.detach())
+            return x * (1 + roundings * torch.finfo(x.dtype).eps)
+
+        return lambda *args: graph(*(moved(x) if torch.is_tensor(x) else x for x in args))
+
+    x, gain = 3 * torch.rand(2**14, 4, generator=torch.Generator().manual_seed(1)), torch.ones(4)
+    x[0, 0], gain.requires_grad = 1 - 1e-6, True
+    record = checked(lambda x: (x * gain - 1).relu(), x, backend, probes=("layouts",))
+    assert record.status is status
+    assert status is not Status.PASS or "rounding moved" in record.notes[-1]
+
+
 class Picture:
     """Like those of PIL, it shows its pixels only as bytes."""
 

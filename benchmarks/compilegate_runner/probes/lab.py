@@ -14,7 +14,7 @@ import torch
 from .. import devices
 from ..compiling import Compiled, Compiler
 from ..failures import failing_as
-from ..judging.batches import seeded
+from ..judging.batches import other_values, rotated, seeded
 from ..judging.eager import Call, Eager
 from ..judging.judge import Judge
 from ..judging.layouts import wrong_layouts
@@ -27,8 +27,9 @@ from ..records import ModelFailure, Record, Status
 from ..tensors import casting, dense, is_narrow
 
 REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
+_KINK = "rounding moved some gradients, which are right in float64"
 _MANY_RECOMPILES = 128
-_MARGINAL = 4
+_MARGINAL, _OF_A_KINK = 4, 1000  # times a gradient's bound
 
 
 @dataclass(frozen=True)
@@ -141,8 +142,10 @@ class Lab:
         trial = (variant.trial or self.trial).of(variant.batches)
         with many_recompiles() if lenient else torch._dynamo.config.patch({}):
             record = self._compare(trial, variant, probe)
-            if record is None or not _is_open(record):
-                return record
+            if record is None:
+                return None
+            if not _is_open(record):
+                return self.without_kinks(record, variant, probe)
             # Rounding may decide the answer here, but not in more bits or on other values.
             stand_in = probe.stand_in(variant)
             if stand_in and _is_marginal(record) and is_narrow(trial.precision):
@@ -157,6 +160,25 @@ class Lab:
                 again = self._compare(trial.of(stand_in.batches), stand_in, probe)
                 record = _settled(record, again)
         return record
+
+    def without_kinks(self, record: Record, variant: Variant, probe: Probe) -> Record:
+        """One value that rounds to the other side of a ReLU moves every gradient before it.
+
+        Unlike a fault, that shows neither on other values nor on the same ones in float64.
+        """
+        trial = (variant.trial or self.trial).of(variant.batches)
+        may_be_one = trial.precision is torch.float32 and _is_marginal(record, _OF_A_KINK)
+        if not (may_be_one and probe.stand_in(variant)):
+            return record
+        # Values like its own, since quite other ones may leave the faulty part idle.
+        stand_in = replace(variant, batches=tuple(map(other_values, map(rotated, variant.batches))))
+        with many_recompiles():
+            other = self._compare(trial.of(stand_in.batches), stand_in, probe)
+            is_near = other and (other.status is Status.PASS or _is_marginal(other))
+            wider = self._compare(widened(trial), variant, probe) if is_near else None
+        if not wider or wider.status is not Status.PASS:
+            return record
+        return replace(record, status=Status.PASS, causes=(), notes=(*record.notes, _KINK))
 
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
         if self._on_the_cpu and not all(map(self.accepts, variant.batches[:2])):
@@ -209,10 +231,10 @@ def _settled(doubt: Record, by: Record | None) -> Record:
     return replace(by, status=Status.PASS, causes=()) if sees_them else doubt
 
 
-def _is_marginal(record: Record) -> bool:
+def _is_marginal(record: Record, times: int = _MARGINAL) -> bool:
     """On equal values, a gradient's terms all round the same way, which nudging does not show."""
     return record.status is Status.FAIL_ACCURACY and all(
-        cause.role == "gradient" and (cause.error or math.inf) <= _MARGINAL * (cause.bound or 0)
+        cause.role == "gradient" and (cause.error or math.inf) <= times * (cause.bound or 0)
         for cause in record.causes
     )
 

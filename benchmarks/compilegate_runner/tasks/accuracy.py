@@ -17,6 +17,7 @@ from ..judging.scripts import ScriptTrial
 from ..judging.signal import first_eager_run
 from ..judging.trial import ENLIVENED, Trial
 from ..nests import leaves, map_tensors
+from ..probes.lab import Lab, Probe, Variant
 from ..probes.running import run_probes
 from ..processes.notes import Note
 from ..processes.sharing import SharedProbes
@@ -67,13 +68,15 @@ def _examples(trial: Trial, compiler: Compiler) -> tuple[Record, Compiled | None
     judge = Judge(trial)
     compiled = compiler(trial)
     record = check(trial, judge, compiled)
+    lab, steps = Lab(trial, compiler, compiled, lambda _: None), Variant("", tuple(trial.batches))
+    record = lab.without_kinks(record, steps, Probe(thorough=False))
     if record.status is Status.PASS and trial.settings.batch_invariant:
         with trial.lent(), compiled.running():
             record = _check_batch_invariance(trial, compiled, record)
     if trial.enlivened:
         record = replace(record, causes=tuple(replace(c, variant=ENLIVENED) for c in record.causes))
     record = _as_it_stands(trial, judge, compiler, record)
-    return record, None if judge.compiles_itself else compiled
+    return record, compiled if lab.calls and not judge.compiles_itself else None
 
 
 def _as_it_stands(trial: Trial, judge: Judge, compiler: Compiler, record: Record) -> Record:
