@@ -18,9 +18,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # whose file cloudpickle would leave out
             return marshal.loads, (marshal.dumps(value),)
-        if (
-            isinstance(value, ModuleType) and type(value) is not ModuleType
-        ):  # as torch's configs are
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # a config of torch's
             return pkgutil.resolve_name, (value.__name__,)
         if isinstance(value, FunctionType):
             self.globals_ref.setdefault(id(value.__globals__), _Globals(value.__globals__))

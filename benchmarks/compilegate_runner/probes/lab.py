@@ -167,7 +167,7 @@ class Lab:
         Unlike a fault, that shows neither on other values nor on the same ones in float64.
         """
         trial = (variant.trial or self.trial).of(variant.batches)
-        may_be_one = trial.precision is torch.float32 and _is_marginal(record, _OF_A_KINK)
+        may_be_one = _is_marginal(record, _OF_A_KINK) and trial.precision is torch.float32
         if not (may_be_one and probe.stand_in(variant)):
             return record
         # Values like its own, since quite other ones may leave the faulty part idle.
