@@ -1036,6 +1036,25 @@ def test_a_value_may_round_to_the_other_side_of_a_relu(roundings, error, status)
     assert status is not Status.PASS or "rounding moved" in record.notes[-1]
 
 
+def test_a_check_that_a_relu_has_excused_may_still_be_blind():
+    def backend(graph, inputs):
+        return lambda *args: graph(*(x * (1 + 16 * torch.finfo(x.dtype).eps) for x in args))
+
+    def half_lost(x):
+        return (x * gain - 1).relu(), torch.full((2,), torch.nan)
+
+    x, gain = 3 * torch.rand(2**14, 4, generator=torch.Generator().manual_seed(1)), torch.ones(4)
+    x[0, 0], gain.requires_grad = 1 - 1e-6, True
+    asked = Check(
+        subject_of((half_lost, x), "test", has_script=False),
+        Model("m", "call", ""),
+        Settings(backend="eager"),
+        backend,
+    )
+    record = checks_of(asked, True)[0].run(in_the_users_process=True)
+    assert record.status is Status.NO_SIGNAL and "rounding moved" in record.notes[-1]
+
+
 class Picture:
     """Like those of PIL, it shows its pixels only as bytes."""
 
@@ -1075,6 +1094,23 @@ def test_a_nan_that_is_cast_to_an_integer_may_become_any():
     only_the_fault_is_red(quantised, faulty.wrong_sin, "output", padded)
     assert checked(quantised, padded, lowest).status is Status.PASS
     assert checked(quantised, rows(), lowest).status is Status.FAIL_ACCURACY
+
+
+def test_unwritten_memory_is_left_out_beside_a_nan_that_becomes_an_index():
+    def lookup(x):
+        padded = x.new_empty(5, 8)
+        padded[:4] = torch.sin(x)
+        return padded, x[0, (x[0] * torch.nan).long().clamp(min=0)]
+
+    def dirty(graph, inputs):
+        def run(*args):
+            padded, picked = graph(*args)
+            return padded.index_fill(0, torch.tensor([4]), 7), picked
+
+        return run
+
+    assert checked(lookup, backend=dirty).status is Status.PASS
+    assert checked(lookup, backend=faulty.wrong_sin).status is Status.FAIL_ACCURACY
 
 
 def test_ties_that_a_probe_has_made_may_come_in_any_order():

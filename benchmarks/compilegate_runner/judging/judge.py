@@ -47,8 +47,10 @@ class Judge:
         self._has_looked = False  # for undefined elements
 
     def rule(self, compiled: Observation) -> Record:
+        return self.unless_blind(self.compare(compiled))
+
+    def unless_blind(self, record: Record) -> Record:
         """A match is a pass only if a wrong result would not have matched too."""
-        record = self.compare(compiled)
         if record.status is not Status.PASS:
             return record
         bounds = self._references.bounds if self._references and record.oracle != "bitwise" else {}

@@ -35,7 +35,13 @@ class Trial:
     """One model and the batches that every run of it is given. No run leaves a trace on it."""
 
     def __init__(
-        self, subject: Subject, model: Model, settings: Settings, *, varies: bool = True
+        self,
+        subject: Subject,
+        model: Model,
+        settings: Settings,
+        *,
+        varies: bool = True,
+        enlivened: bool = False,
     ) -> None:
         self.subject = subject
         self.model = model
@@ -54,7 +60,7 @@ class Trial:
         self.scored: tuple[Key, ...] = ()  # the tensors in our own loss of the latest call
         self.unscored: frozenset[Key] = frozenset()  # those for which eager has no gradient
         self.only: tuple[Key, ...] = ()  # the terms of our own loss, if it is not to have all
-        self.enlivened = False  # in every run, its constant weights get random values
+        self.enlivened = enlivened  # in every run, its constant weights get random values
         self.undefined: Mapping[Key, Tensor] = {}  # masks of the elements that mean nothing
         self.seconds = 0.0  # of its first eager run
         self.has_dropout = False

@@ -37,20 +37,27 @@ class _Choosing(TorchDispatchMode):
         raise NotImplementedError
 
 
-class _Undefined(_Choosing):
-    """New memory may hold anything, and a NaN or an infinity may become any integer."""
+class _NewMemory(_Choosing):
+    """It may hold anything."""
 
     def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
         if func.overloadpacket in _ALLOCATORS and is_plain(result) and result.numel():
             # Never NaN, which would also mark whatever gives it a weight of zero.
             result.fill_(self.otherwise * (96 if result.is_floating_point() else 1))
             self.had_a_choice = True
-        elif func in (aten._to_copy.default, aten.copy_.default) and is_plain(result):
+        return result
+
+
+class _NewMemoryAndCasts(_NewMemory):
+    """A NaN or an infinity may become any integer."""
+
+    def choose(self, result: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        if func in (aten._to_copy.default, aten.copy_.default) and is_plain(result):
             source, whole = args[func is aten.copy_.default], result.dtype in _INTEGERS
             if whole and is_plain(source) and not (finite := source.double().isfinite()).all():
                 result.masked_fill_(~finite.to(result.device), 127 * self.otherwise)
                 self.had_a_choice = True
-        return result
+        return super().choose(result, func, args, kwargs)
 
 
 class _Ties(_Choosing):
@@ -69,20 +76,26 @@ class _Ties(_Choosing):
 
 def undefined(trial: Trial) -> dict[Key, Tensor]:
     """A mask for each tensor with elements that come from unwritten memory or a cast of NaN."""
-    with suppress(Exception):  # the other choice may give no valid index, say
-        with _Undefined(otherwise=True) as choosing:
-            seen = trial.observe()
-        if choosing.had_a_choice:
-            with _Undefined(otherwise=False):
-                usual = trial.observe().tensors()
-            masks = {
-                key: _differ(tensor, usual[key])
-                for key, tensor in seen.tensors().items()
-                if is_plain(tensor) and tensor.shape == usual[key].shape
-            }
-            if masks := {key: mask for key, mask in masks.items() if mask.any()}:
-                return {**masks, **dict.fromkeys(seen.losses, torch.tensor(True))}
+    for choices in (_NewMemoryAndCasts, _NewMemory):
+        with suppress(Exception):  # the other choice may give no valid index, say
+            return _moved_by(choices, trial)
     return {}
+
+
+def _moved_by(choices: type[_Choosing], trial: Trial) -> dict[Key, Tensor]:
+    with choices(otherwise=True) as choosing:
+        seen = trial.observe()
+    if not choosing.had_a_choice:
+        return {}
+    with choices(otherwise=False):
+        usual = trial.observe().tensors()
+    masks = {
+        key: mask
+        for key, tensor in seen.tensors().items()
+        if is_plain(tensor) and tensor.shape == usual[key].shape
+        if (mask := _differ(tensor, usual[key])).any()
+    }
+    return masks and {**masks, **dict.fromkeys(seen.losses, torch.tensor(True))}
 
 
 def orders_of_ties(trial: Trial) -> list[TorchDispatchMode]:

@@ -37,16 +37,14 @@ def fitted(trial: Trial) -> Trial:
         forward.enlivened = True  # a last layer often starts at zero
         inputs = _telling(forward)
     subject = replace(subject, inputs=inputs or subject.inputs)
-    trial = _in_its_mode(subject, model, settings)
-    trial.enlivened = forward.enlivened and inputs is not None
-    return trial
+    return _in_its_mode(subject, model, settings, enlivened=forward.enlivened and bool(inputs))
 
 
-def _in_its_mode(subject: Subject, model: Model, settings: Settings) -> Trial:
+def _in_its_mode(subject: Subject, model: Model, settings: Settings, *, enlivened: bool) -> Trial:
     """In inference, if eager has no gradients for it."""
     if not settings.training:
-        return Trial(subject, model, settings)
-    trial = Trial(with_something_to_train(subject, model), model, settings)
+        return Trial(subject, model, settings, enlivened=enlivened)
+    trial = Trial(with_something_to_train(subject, model), model, settings, enlivened=enlivened)
     trial.needs_gradients = False
     try:
         find_gradients(trial)
@@ -54,7 +52,8 @@ def _in_its_mode(subject: Subject, model: Model, settings: Settings) -> Trial:
         if failure.status is not Status.NOT_APPLICABLE:
             raise
         # The probes would find what they do in inference.
-        return Trial(subject, replace(model, probes=()), replace(settings, mode="inference"))
+        model, settings = replace(model, probes=()), replace(settings, mode="inference")
+        return Trial(subject, model, settings, enlivened=enlivened)
     return trial
 
 
