@@ -209,7 +209,7 @@ def backend(graph, inputs):
             with strided.open("a") as pids:
                 print(os.getpid(), file=pids)
             {damage}
-        while x.shape == (5, 8) and not strided.exists():
+        while "helper" not in os.environ["TORCHINDUCTOR_CACHE_DIR"] and not strided.exists():
             time.sleep(0.1)
         return graph(*args)
     return run

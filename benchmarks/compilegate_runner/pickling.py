@@ -26,10 +26,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def save(value: Any, path: Path, pickler: type[Pickler] = Pickler) -> None:
-    """For ``torch.load``. Unlike a plain pickle, it keeps views of one storage together."""
+    """Unlike a plain pickle, it keeps views of one storage together."""
     with path.open("wb") as file:
         # Not by the name torch.save, which a test may have mocked.
         torch.serialization.save(value, file, SimpleNamespace(__name__="", Pickler=pickler), 5)
+
+
+def load(path: Path) -> Any:
+    return torch.load(path, weights_only=False)
 
 
 class _Globals:

@@ -19,7 +19,6 @@ from .kernels.keeping import joint_builds_used, keep_kernels, tally
 from .kernels.threads import use_more_threads
 from .models.loading import load
 from .operators import Operators
-from .probes.running import help_with_probes
 from .processes import resources
 from .processes.assignment import Assignment
 from .processes.endings import JOINT
@@ -28,7 +27,7 @@ from .processes.pool import DUMP_STACK
 from .protocol import RECORDED, SAMPLED, Job, Model, Settings
 from .records import ModelFailure, Record, Status, all_operators
 from .references import resolve
-from .tasks import accuracy, compile_cost, preflight, recorded, samples
+from .tasks import accuracy, compile_cost, helping, preflight, recorded, samples
 
 _MOST_THREADS = 8  # of one model, on cores that have fallen idle
 
@@ -124,7 +123,7 @@ def _run(job: Job, model: Model, assignment: Assignment) -> Record:
 
     try:
         if assignment.helps:
-            return finished(help_with_probes(trial, compiler, progress, assignment.shared))
+            return finished(helping.run(trial, compiler, progress, assignment.shared))
         if not checks_accuracy:
             own = f"{__package__}.tasks.{settings.task}:run"
             return finished(

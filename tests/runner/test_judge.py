@@ -15,6 +15,7 @@ from compilegate_runner.judging.judge import Judge
 from compilegate_runner.judging.loss import terms_of
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.judging.variations import RoundingOtherwise
+from compilegate_runner.kernels.keeping import STORE
 from compilegate_runner.models.functions import as_module
 from compilegate_runner.models.subject import Inputs, Subject
 from compilegate_runner.protocol import Model, Settings
@@ -155,6 +156,31 @@ def test_rounding_otherwise_leaves_the_users_tensors_as_they_were():
     with RoundingOtherwise(1, +1):
         (moved, _) = trial_of(torch.sin, x).observe().outputs.values()
     assert torch.equal(x, torch.tensor([0.3, 0.7])) and not torch.equal(moved, x.sin())
+
+
+@pytest.mark.parametrize(("source", "runs"), [("timm", [1, 0, 1, 0]), ("factory", [1, 1, 1, 1])])
+def test_configs_share_the_fp64_reference_of_a_built_in_model(
+    source, runs, tmp_path, monkeypatch, capsys
+):
+    def fp64_runs(x, error, status, **settings):
+        trial = trial_of(lambda x: print(x.dtype) or x.sin(), x, iterations=1, **settings)
+        trial.model = Model("m", source, "")
+        judge = Judge(trial)
+        trial.seconds = 10
+        seen = trial.observe(Calling(lambda *call: Call()(*call) * (1 + error)))
+        judge.run_every_reference()
+        assert judge.rule(seen).status is status
+        return capsys.readouterr().out.count("float64")
+
+    monkeypatch.setenv(STORE, str(tmp_path))
+    one, other = torch.rand(2, 4, 8)
+    assert runs == [
+        fp64_runs(one, 1e-7, Status.PASS),
+        fp64_runs(one, 1e-2, Status.FAIL_ACCURACY, freezing=True),
+        fp64_runs(other, 1e-2, Status.FAIL_ACCURACY),
+        fp64_runs(other, 1e-7, Status.PASS, backend="aot_inductor"),
+    ]
+    assert any(tmp_path.iterdir()) is (source == "timm")
 
 
 def test_a_float64_kink_is_not_taken_for_rounding():

@@ -78,14 +78,14 @@ def main(project: Project, arguments: Sequence[str]) -> int:
     peer, suite, rounds = own["peer"], own["suite"], own["rounds"]
     if peer and not ("{model}" in peer and "{output}" in peer):
         raise UsageError("--peer must hold {model} and {output}, so that its work can be checked.")
-    if user.probes and not own["kept"]:
-        raise UsageError("--probes are timed with their kernels kept. Add --kept.")
     if own["small"]:
         return by_hand.small_modules(project, user, rounds)
     if own["samples"]:
         return by_hand.samples(project, user, rounds)
     if own["recording_of"]:
         return by_hand.recording(user, rounds, shlex.split(own["recording_of"]))
+    if user.probes and not own["kept"]:
+        raise UsageError("--probes are timed with their kernels kept. Add --kept.")
     folder = new_folder(project, user, "speed")
     usual = Options(backend="eager", only=_MODELS if suite == "timm" and not user.narrowed else ())
     user = usual | user | Options(cache=False, ci=True, output_directory=str(folder))

@@ -11,11 +11,10 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from ..state.reach import is_foreign
+from ..state.reach import OUR_PACKAGE, is_foreign
 
 _COMPILER = ("torch._inductor", "torch._decomp")
 _FIRST = "torch._inductor.compile_fx"  # some of its modules import each other, and cannot be first
-_OURS = __name__.partition(".")[0]
 _OPEN = (dict, list, partial, MethodType)
 _DEEPEST = 7
 
@@ -72,5 +71,5 @@ def _members(value: Any, host: str) -> list[Any]:
 
 
 def _is_an_outsider(module: str) -> bool:
-    is_usual = module.partition(".")[0] in (_OURS, "typing_extensions")
+    is_usual = module.partition(".")[0] in (OUR_PACKAGE, "typing_extensions")
     return module == "unittest.mock" or not (is_foreign(module) or is_usual)

@@ -17,14 +17,13 @@ from ..judging.gradients import find_gradients
 from ..judging.trial import Trial
 from ..models.loading import set_mode, with_something_to_train
 from ..models.subject import Subject
-from ..probes.running import help_with_probes
 from ..processes.notes import Note
-from ..processes.sharing import SharedProbes
+from ..processes.sharing import SharedWork
 from ..protocol import OWN_DTYPES, Model, Settings
 from ..records import ModelFailure, Record, Status, Trait
 from ..state.lending import State
 from ..switches import autocast_dtype
-from ..tasks import accuracy
+from ..tasks import accuracy, helping
 from ..triage.findings import Findings
 from . import guest
 
@@ -46,7 +45,7 @@ class Check:
         self,
         progress: Callable[[Note], None] = lambda _: None,
         earlier: Record | None = None,
-        shared: SharedProbes | None = None,
+        shared: SharedWork | None = None,
         *,
         in_the_users_process: bool = False,
     ) -> Record:
@@ -68,9 +67,9 @@ class Check:
                 record = replace(record, measurements={"located": located})
             return record
 
-    def help(self, progress: Callable[[Note], None], shared: SharedProbes) -> Record:
+    def help(self, progress: Callable[[Note], None], shared: SharedWork) -> Record:
         with guest.visiting(self.settings):
-            return help_with_probes(self.settled_trial(), Compiler(self.backend), progress, shared)
+            return helping.run(self.settled_trial(), Compiler(self.backend), progress, shared)
 
     def settled_trial(self) -> Trial:
         with failing_as(Status.EAGER_FAIL_TO_RUN):

@@ -52,8 +52,10 @@ def pack(checks: Sequence[Check], kept: tuple[str, str], path: Path) -> None:
 
 def unpack(path: Path, index: int) -> tuple[Check, tuple[str, str]]:
     """Raises unless it behaves as before. A patch, a hook or ``block.compile()`` may be lost."""
+    from .. import pickling
+
     with sparing_files():
-        parcel: _Parcel = torch.load(path, weights_only=False)
+        parcel: _Parcel = pickling.load(path)
         additions.repeat(parcel.added)
     torch.compiler.allow_in_graph(parcel.allowed_in_graph)
     parcel.in_force.apply()

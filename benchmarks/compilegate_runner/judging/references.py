@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Collection
-from contextlib import nullcontext
 from itertools import product
 
 import torch
@@ -17,10 +16,11 @@ from ..records import ModelFailure, Status
 from ..tensors import Change, dense, is_narrow, same_bits, shape_of
 from .bounds import Bound, Size, finite, relative_floor
 from .differences import difference_in_kind, pair_up, wrongly_not_finite
+from .exact import in_fp64
 from .observation import Key, Observation
 from .precisions import coarsest, precisions
 from .trial import Trial
-from .variations import RoundingOtherwise, SameRandomNumbers, nudged, to_fp64, with_the_limits_of
+from .variations import RoundingOtherwise, nudged
 
 _NUDGES = ((1, +1), (1, -1), (2, +1), (2, -1))
 _FURTHER = 16
@@ -184,19 +184,12 @@ class References:
         return floor_of(self._trial, self._precision(key, tensor))
 
     def _in_fp64(self) -> dict[Key, Tensor]:
-        drew = self._eager.drew_random_numbers
-        types = {self._trial.precision} if self._trial.cast else self._trial.subject.float_types()
         try:
-            with (
-                SameRandomNumbers(self._trial.settings.device) if drew else nullcontext(),
-                with_the_limits_of(types),
-            ):
-                exact = self._trial.observe(change=to_fp64, autocast=False, watch=self._watch)
+            return in_fp64(self._trial, self._eager)
         except Exception as error:
             _refuse_lack_of_memory(error, "the fp64 reference")
             self.notes = (f"no fp64 reference: {shortened(cause_of(error).text, 100)}",)
             return {}
-        return exact.tensors()
 
     def _slacken_cancelling_sums(self) -> None:
         """A sum rounds on the scale of its terms, however much they cancel."""

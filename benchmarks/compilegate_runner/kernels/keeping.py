@@ -41,6 +41,10 @@ def keep_kernels(store: str, scratch: str, device: str, *, together: bool = True
             sys.modules["torch._inductor.codecache"].PyCodeCache.cache_clear()
 
 
+def store_in_use() -> Store | None:
+    return Store(Path(os.environ[STORE])) if STORE in os.environ else None
+
+
 def joint_builds_used() -> bool:
     return _joining.used
 
@@ -72,6 +76,7 @@ def _keep_triton(triton: Path, notes: Path) -> None:
     helpers = Path(str(config.__file__)).with_name("runtime")
     compiler = shutil.which(os.environ.get("CC", "gcc"))  # for the launchers
     program = Path(compiler).read_bytes() if compiler else b""
+    # Triton's own key lacks its runtime, its launchers' headers, and torch's helpers.
     os.environ[TOOLCHAIN] = key_of(sys.version, program, code_of(triton), code_of(helpers))
     os.environ["TRITON_CACHE_MANAGER"] = f"{__package__}.triton_cache:Manager"
     # A kernel's name holds its number, so one more kernel would rename all that follow it.
@@ -84,6 +89,5 @@ def _keep_triton(triton: Path, notes: Path) -> None:
 
 
 def code_of(package: Path) -> str:
-    """Triton's own key lacks its runtime, its launchers' headers, and torch's helpers."""
     files = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".c", ".h"))
     return key_of(*(path.read_bytes() for path in files))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import resource
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -12,11 +11,9 @@ from types import MappingProxyType
 from .. import devices
 from ..compiling import Compiled, Compiler
 from ..failures import failing_as
-from ..judging.signal import first_eager_run
 from ..judging.trial import Trial
-from ..processes import resources
 from ..processes.notes import Note, with_finding
-from ..processes.sharing import MOST_HELPERS, SharedProbes
+from ..processes.sharing import SharedWork
 from ..protocol import EXPORTERS
 from ..records import ModelFailure, Record, Status, all_operators
 from .calls import Dropout, Scalars, Steps
@@ -47,17 +44,13 @@ def run_probes(
     compiler: Compiler,
     compiled: Compiled | None = None,
     progress: Callable[[Note], None] = lambda _: None,
-    shared: SharedProbes | None = None,
+    shared: SharedWork | None = None,
 ) -> Record:
     """The record, with each probe that it lacks. ``progress`` hears before anything can crash.
 
     It stops early if the device has been left unusable.
     """
     probing = _Probing(trial, record, compiler, compiled, progress)
-    apart = [name for name in trial.model.probes if _PROBES[name] not in _IN_ONE_COMPILE]
-    # The first stays here, where the example is compiled, or this process would soon only wait.
-    if shared and apart[1:] and not (record.causes or record.probes) and _can_be_helped(trial):
-        shared.offer(apart[1:])
     for name in trial.model.probes:
         if name not in (probe.name for probe in probing.record.probes):
             if not (shared and probing.take_over(name, shared)):
@@ -67,26 +60,22 @@ def run_probes(
     return probing.record
 
 
+def probes_to_share(trial: Trial) -> list[str]:
+    """The first that builds on the example's compile stays with the worker that has it."""
+    apart = [name for name in trial.model.probes if _PROBES[name] not in _IN_ONE_COMPILE]
+    return apart if apart and _PROBES[apart[0]] is Layers else apart[1:]
+
+
 def help_with_probes(
-    trial: Trial, compiler: Compiler, progress: Callable[[Note], None], shared: SharedProbes
+    trial: Trial, compiler: Compiler, progress: Callable[[Note], None], shared: SharedWork
 ) -> Record:
     """From the last to the first, until a variant fails."""
     trial.model = replace(trial.model, stops_early=True)
-    first_eager_run(trial)  # which settles how the model is run
     probing = _Probing(trial, Record(trial.model.name, Status.PASS), compiler, None, progress)
     for name in reversed(trial.model.probes):
         if not probing.record.causes and shared.take(name):
             probing.run(name)
     return probing.record
-
-
-def _can_be_helped(trial: Trial) -> bool:
-    """Helpers must not starve each other, nor change how warm the counting of instructions is."""
-    device, copies = trial.settings.device, 2 * (1 + MOST_HELPERS)
-    free = devices.describe(device).get("device_gigabytes", 0)
-    fits = copies * devices.peak_memory(device) <= 1e9 * free
-    own = resources.gigabytes_at_peak(resource.getrusage(resource.RUSAGE_SELF))
-    return fits and copies * own <= resources.free_gigabytes() and not trial.settings.counts_cost
 
 
 class _Probing:
@@ -124,7 +113,7 @@ class _Probing:
             self._running = with_finding(self._running, failure.record(name))
         self.record = self.record.with_probe(self._running)
 
-    def take_over(self, name: str, shared: SharedProbes) -> bool:
+    def take_over(self, name: str, shared: SharedWork) -> bool:
         """A helper knows nothing of what has failed here, and so its pass may not hold then."""
         if self.record.causes:
             shared.withdraw()

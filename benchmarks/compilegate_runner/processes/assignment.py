@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .sharing import SharedProbes
+from .sharing import SharedWork
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Assignment:
     compile_threads: int
     compiles: bool = True  # a preflight may only look at the device
     together: bool = True  # a graph's kernels may be built in one go
-    helps: bool = False  # with the probes of a model that has its own worker
+    helps: bool = False  # with a model that has its own worker
 
     def use_own_cache(self) -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = self.cache
@@ -33,5 +33,5 @@ class Assignment:
         return Path(self.result).with_name("idle cores")
 
     @property
-    def shared(self) -> SharedProbes:
-        return SharedProbes(Path(self.result).parent, Path(self.result).stem)
+    def shared(self) -> SharedWork:
+        return SharedWork(Path(self.result).parent, Path(self.result).stem)

@@ -24,7 +24,7 @@ DUMP_STACK = signal.SIGUSR1  # a worker prints its threads' stacks, and dies
 _OUT_OF_TIME = Cause("the time limit came first")
 _POLL_SECONDS = 0.02
 _SECONDS_TO_DUMP = 2
-_SECONDS_BEFORE_HELP = 2  # in its probes
+_SECONDS_BEFORE_HELP = 2
 _GIGABYTES_A_WORKER = 2.75
 _OUT_OF_MEMORY = (Status.OOM, Status.EAGER_1ST_RUN_OOM, Status.EAGER_2ND_RUN_OOM)
 
@@ -46,11 +46,11 @@ class _Running:
     gigabytes: float
     limits: Limits
     done: frozenset[str]  # the probes that an earlier process had finished
+    spent: Mapping[str, float]  # the timings of its earlier processes
     shared: bool = False
     late: bool = False
     deadline: float = float("inf")
     cpu: float = 0.0
-    spent: Mapping[str, float] = field(default_factory=dict)  # by its earlier processes
     helpers: list[_Running] = field(default_factory=list)
 
 
@@ -164,8 +164,13 @@ class Pool:
         return self._job.models[index].gigabytes * factor
 
     def _launch(
-        self, index: int | None, limits: Limits, earlier: Record | None = None, **how: bool
-    ) -> _Running:
+        self,
+        index: int | None,
+        limits: Limits,
+        earlier: Record | None = None,
+        spent: Mapping[str, float] | None = None,
+        **how: bool,
+    ) -> None:
         job = self._job
         model = None if index is None else job.models[index]
         folder = Path(job.scratch, "preflight" if index is None else str(index))
@@ -187,7 +192,7 @@ class Pool:
             **how,
         )
         timeout = (model.timeout or job.timeout) if model else min(max(job.timeout, 60), 300)
-        self._running[self._start(assignment)] = launched = _Running(
+        self._running[self._start(assignment)] = _Running(
             assignment,
             model.name if model else "preflight",
             time.monotonic(),
@@ -195,10 +200,10 @@ class Pool:
             0.0 if index is None else self._gigabytes(index),
             limits,
             frozenset(probe.name for probe in (earlier.probes if earlier else ())),
+            spent or {},
         )
         for worker in self._running.values():
             worker.shared |= len(self._running) > 1
-        return launched
 
     def _reap(self) -> Iterator[tuple[_Running, Record, bool]]:
         """Each worker that has ended, its record, and whether memory may have been the cause."""
@@ -256,8 +261,7 @@ class Pool:
             return False
         if left:
             Note(left).write(Path(worker.assignment.result))
-        successor = self._launch(index, worker.limits, left, together=together)
-        successor.spent = {clock: record.timings[clock] for clock in ("total", "cpu")}
+        self._launch(index, worker.limits, left, record.timings, together=together)
         return True
 
 

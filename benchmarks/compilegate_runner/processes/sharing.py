@@ -1,4 +1,4 @@
-"""Sharing one model's probes between its worker and helpers on idle cores.
+"""Sharing one model's work between its worker and helpers on idle cores.
 
 A helper's probes count only if all of them passed and its process ended well. So every failure is
 found by the model's own worker, in the usual order, and a helper may crash, hang or be stopped.
@@ -19,15 +19,15 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class SharedProbes:
+class SharedWork:
     """As the process of this ``name`` sees them. An offer is a file, and is taken by renaming."""
 
     folder: Path
     name: str
 
-    def offer(self, probes: Iterable[str]) -> None:
-        for probe in probes:
-            (self.folder / f"{probe}.offered").touch()
+    def offer(self, work: Iterable[str]) -> None:
+        for name in work:
+            (self.folder / f"{name}.offered").touch()
         (self.folder / "since").touch()
 
     def seconds_on_offer(self) -> float:
@@ -39,9 +39,9 @@ class SharedProbes:
         for offer in self.folder.glob("*.offered"):
             offer.unlink(missing_ok=True)
 
-    def take(self, probe: str) -> bool:
+    def take(self, work: str) -> bool:
         try:
-            (self.folder / f"{probe}.offered").rename(self.folder / f"{probe}.{self.name}")
+            (self.folder / f"{work}.offered").rename(self.folder / f"{work}.{self.name}")
         except FileNotFoundError:
             return False
         return True

@@ -16,7 +16,7 @@ from ..nests import PLAIN, attributes, is_machinery, label
 from .holders import Items, Names
 
 OPTIMIZER = "optimizer's"
-_OURS = __name__.partition(".")[0]
+OUR_PACKAGE = __name__.partition(".")[0]
 _MOST_OBJECTS = 1_000_000
 _REGISTRIES = {"_parameters": "parameter", "_buffers": "buffer", "_modules": "attribute"}
 
@@ -70,7 +70,7 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
 
 
 def is_ours(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__name__", "").startswith(_OURS))
+    return bool(frame.f_globals.get("__name__", "").startswith(OUR_PACKAGE))
 
 
 def is_the_models(frame: FrameType) -> bool:

@@ -20,10 +20,11 @@ from ..nests import leaves, map_tensors
 from ..probes.lab import Lab, Probe, Variant
 from ..probes.running import run_probes
 from ..processes.notes import Note
-from ..processes.sharing import SharedProbes
+from ..processes.sharing import SharedWork
 from ..protocol import SCRIPT
 from ..records import ModelFailure, Record, Status
 from ..tensors import same_bits
+from . import helping
 
 AS_IT_STANDS = "as it compiles itself"
 
@@ -33,14 +34,14 @@ def run(
     compiler: Compiler,
     progress: Callable[[Note], None] = lambda _: None,
     earlier: Record | None = None,
-    shared: SharedProbes | None = None,
+    shared: SharedWork | None = None,
 ) -> Record:
     """The examples, the script, and then the probes. ``earlier`` is what a crashed worker left."""
     subject, compiled = trial.subject, None
     if earlier:
         record = earlier
     elif subject.has_example:
-        record, compiled = _examples(trial, compiler)
+        record, compiled = _examples(trial, compiler, shared)
     else:
         record = _script(trial, compiler)
     done = {probe.name for probe in record.probes}
@@ -64,12 +65,21 @@ def _script(example: Trial, compiler: Compiler) -> Record:
     return _as_it_stands(trial, judge, compiler, check(trial, judge, compiler(trial)))
 
 
-def _examples(trial: Trial, compiler: Compiler) -> tuple[Record, Compiled | None]:
+def _examples(
+    trial: Trial, compiler: Compiler, shared: SharedWork | None
+) -> tuple[Record, Compiled | None]:
     judge = Judge(trial)
+    if shared:
+        helping.offer(trial, judge.eager, shared)
     compiled = compiler(trial)
     record = check(trial, judge, compiled)
-    lab, steps = Lab(trial, compiler, compiled, lambda _: None), Variant("", tuple(trial.batches))
-    record = lab.without_kinks(record, steps, Probe(thorough=False))
+    if shared:
+        shared.take(helping.REFERENCE)  # which would now come too late
+    lab = Lab(trial, compiler, compiled, lambda _: None)
+    if record.causes:
+        steps = Variant("", tuple(replace(batch, made="") for batch in trial.batches))  # as given
+        record = lab.without_kinks(record, steps, Probe(thorough=False))
+        record = _unless_idle(trial, compiled, judge.unless_blind(record))
     if record.status is Status.PASS and trial.settings.batch_invariant:
         with trial.lent(), compiled.running():
             record = _check_batch_invariance(trial, compiled, record)
@@ -109,13 +119,18 @@ def check(trial: Trial, judge: Judge, compiled: Compiled) -> Record:
     else:
         record = rule(judge, seen, compiled)
     observed = effects.observed(trial.settings, trial.precision, compiled.code)
-    record = replace(record, effects=observed)
-    if record.status is Status.PASS and (idle := effects.missing(trial, observed, compiled.code)):
-        record = record.failing(Status.NO_SIGNAL, f"{' and '.join(idle)} had no effect")
+    record = _unless_idle(trial, compiled, replace(record, effects=observed))
     if trial.settings.dynamic and trial.batches and not trial.dynamic_dims:
         fixed = "its batch size is fixed, or is one, so none was marked and no second one ran"
         record = replace(record, notes=(*record.notes, fixed))
     return record
+
+
+def _unless_idle(trial: Trial, compiled: Compiled, record: Record) -> Record:
+    idle = record.status is Status.PASS and effects.missing(trial, record.effects, compiled.code)
+    if not idle:
+        return record
+    return record.failing(Status.NO_SIGNAL, f"{' and '.join(idle)} had no effect")
 
 
 def rule(judge: Judge, seen: Observation, compiled: Compiled) -> Record:

@@ -47,7 +47,7 @@ def save(copy: Copy, path: Path, most_bytes: float) -> None:
 
 
 def load(path: Path) -> Copy:
-    copy: Copy = torch.load(path, weights_only=False)
+    copy: Copy = pickling.load(path)
     return copy
 
 
