@@ -101,6 +101,11 @@ def test_programs_keep_their_names_and_a_fault_of_their_company_is_told_once(tmp
     assert done.out.count("FAIL") == 1 and "and the same for exp (2 checks)" in done.out, done.text
 
 
+def test_a_dynamic_program_needs_no_batch(repo):
+    done = repo.cli("bench", "fused", "--backend=eager", "--only=einsum#1", "--only=arange#3")
+    assert done.code == 0 and "2 of 2 compared" in done.out, done.text
+
+
 def test_a_time_limit_leaves_the_rest_not_run(repo):
     done = repo.cli("bench", "fused", "--backend=eager", "--seed=7", "--time-limit=1", "-j1")
     assert done.code == 0 and "the time limit came first" in done.out, done.text

@@ -90,8 +90,10 @@ def load_trial(job: Job, model: Model) -> Trial:
         configure(settings)  # loading a TorchBench model flips some of the switches
         for key, value in model.dynamo_config.items():
             setattr(torch._dynamo.config, key, value)
-        # Other values may be no valid input of an op, and some ops do not check.
-        trial = Trial(subject, model, settings, varies=model.source not in ("op", "fused"))
+        # Other values or one more row may be no valid input of an op, and some ops do not check.
+        is_an_op = model.source in ("op", "fused")
+        model = replace(model, fixed_batch=model.fixed_batch or is_an_op)
+        trial = Trial(subject, model, settings, varies=not is_an_op)
         return recorded.fitted(trial) if model.source == RECORDED else trial
 
 

@@ -152,8 +152,8 @@ def dims_to_mark(subject: Subject, model: Model) -> dict[str, int]:
         for name, tensor in tensors.items()
         if subject.batch_size in tensor.shape
     }
-    if subject.batch_size < 2 and model.origin == "user":
-        return {}  # dynamo specialises a size of one, and the user's batch is not ours to change
+    if subject.batch_size < 2 and (model.origin == "user" or model.source == "sample"):
+        return {}  # dynamo specialises a size of one, and this batch is not ours to change
     if not dims or subject.batch_size < 2:
         raise ValueError(
             f"no input has a batch to mark (batch size {subject.batch_size}); "
