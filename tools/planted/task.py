@@ -59,7 +59,7 @@ def run(trial: Trial, compiler: Compiler) -> Record:
                 raise
             traceback.print_exception(failure)
             return "caught"
-        if _same(seen, sound):
+        if is_same(seen, sound):
             return "no effect"
         if accuracy.rule(judge, seen, compiled).status is Status.FAIL_ACCURACY:
             return "caught"
@@ -108,7 +108,7 @@ def _one_layer_off(trial: Trial) -> Record:
     return Record(trial.model.name, Status.PASS, measurements={"layer": chosen, "fate": fate})
 
 
-def _same(left: Observation, right: Observation) -> bool:
+def is_same(left: Observation, right: Observation) -> bool:
     ours, theirs = left.values(), right.values()
     return ours.keys() == theirs.keys() and all(same_bits(ours[key], theirs[key]) for key in ours)
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,16 @@ from . import bench
 _PLANTED = Path(__file__).resolve().parents[1] / "planted"
 _TASK = f"{_PLANTED}/task.py:run"
 _SUITES = ("timm", "huggingface", "torchbench")
-_PARTS = ("numeric", "process", "inductor", "precision", "layers", "operators", "recorded")
+_PARTS = (
+    "numeric",
+    "process",
+    "inductor",
+    "precision",
+    "layers",
+    "operators",
+    "recorded",
+    "builds",
+)
 _ROWS_FOR_AN_OP = 3
 _PROCESS_FAULTS = (
     ("abort", Status.CRASHED),
@@ -47,6 +57,17 @@ _SAMPLE = (
         "hf_Whisper",
     ),
 )
+_SMALL = {
+    "timm": ("mobilenetv2_100", "deit_tiny_patch16_224.fb_in1k"),
+    "huggingface": ("DistilBertForMaskedLM", "ElectraForCausalLM"),
+    "torchbench": ("resnet18", "hf_Whisper"),
+}
+_CPU_CONFIGS = {
+    "plain": Options(),
+    "freezing": Options(freezing=True),
+    "amp_freezing": Options(dtype="amp", freezing=True),
+    "dynamic": Options(dynamic_batch_only=True),
+}
 
 
 class Cell(NamedTuple):
@@ -158,6 +179,17 @@ class Study:
                 fate = _sound(record.status)
             yield Cell("Recorded calls, with products 1% off", record.name, "fate", fate)
 
+    def builds(self) -> Iterator[Cell]:
+        """Two models of each suite, or all of a suite that is named."""
+        task = Options(task=f"{_PLANTED}/builds.py:run", backend="inductor", device="cpu")
+        fates = {Status.PASS: "same bits", Status.FAIL_ACCURACY: "other bits"}
+        for suite, (name, options) in product(self.suites or _SUITES, _CPU_CONFIGS.items()):
+            if not (self.suites or self.user.only):
+                options |= Options(only=_SMALL[suite])
+            for record in self.records(suite, f"builds_{name}", task | options):
+                fate = fates.get(record.status, "not judged")
+                yield Cell("Kernels built together and apart", record.name, name, fate)
+
 
 def _reaching(fault: str, covered: Sequence[Record]) -> list[str]:
     """The ops of the suite that reach the fault's, those that are named most like it first."""
@@ -200,7 +232,9 @@ def parser() -> Parser:
 def main(project: Project, arguments: Sequence[str]) -> int:
     user, own = split_options(parser().parse_args(arguments))
     parts, suites = own["part"] or _PARTS, own["suite"] or ()
-    if user.chose("backend", "task", "dtype", "probes", "accept", "accept_failures"):
+    if user.chose(
+        "backend", "task", "dtype", "probes", "kernel_cache", "accept", "accept_failures"
+    ):
         raise UsageError(
             "this session picks its backends and dtypes, and accepts nothing. Use --part."
         )
@@ -223,7 +257,10 @@ def main(project: Project, arguments: Sequence[str]) -> int:
         "false alarm",
         "not judged",
         "not run",
+        "same bits",
+        "other bits",
     )
     if any(fates[kind] for kind in kinds):
         say("\n" + ", ".join(f"{kind}: {fates[kind]}" for kind in kinds))
-    return int(any(fates[kind] for kind in ("missed", "misnamed", "false alarm", "not judged")))
+    wrong = ("missed", "misnamed", "false alarm", "not judged", "other bits")
+    return int(any(fates[kind] for kind in wrong))
