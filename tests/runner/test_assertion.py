@@ -1113,6 +1113,21 @@ def test_unwritten_memory_is_left_out_beside_a_nan_that_becomes_an_index():
     assert checked(lookup, backend=faulty.wrong_sin).status is Status.FAIL_ACCURACY
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("is_an_input", [False, True])
+def test_a_gradient_that_a_call_changes_is_compared_without_gradients_too(mode, is_an_input):
+    def clip(x):
+        target = x if is_an_input else weight
+        target.grad.copy_(torch.sin(target.grad))
+        return x + 1
+
+    x, weight = rows().requires_grad_(), nn.Parameter(rows())
+    x.grad, weight.grad = rows(), rows()
+    with mode():
+        only_the_fault_is_red(clip, faulty.wrong_sin, "gradient of", x)
+    assert x.grad.equal(rows()) and weight.grad.equal(rows())
+
+
 def test_ties_that_a_probe_has_made_may_come_in_any_order():
     def from_the_end(graph, inputs):
         return lambda x: [x.shape[-1] - 1 - y for y in graph(x.flip(-1))]

@@ -223,7 +223,8 @@ class Trial:
             inputs = self._step(call, self.fresh_inputs(batch, change), seen, owners, autocast)
             made.update(of_inputs(inputs, step))
             seen.initial.update(of_inputs(batch, step))
-        if self.settings.training:  # what the calls' own backward passes have left
+        # What the calls' own backward passes have left, or what they did to it, as clipping does.
+        if self.settings.training or self.model.origin == "user":
             self.state.drop_old_gradients()
             _take_gradients({**self.tensors(), **made}, seen)
         return made
