@@ -1036,6 +1036,32 @@ def test_a_value_may_round_to_the_other_side_of_a_relu(roundings, error, status)
     assert status is not Status.PASS or "rounding moved" in record.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("error", "where", "status"),
+    [
+        (0.08, "the example", Status.PASS),
+        (0.08, "bfloat16", Status.FAIL_ACCURACY),
+        (0.08, "any dtype", Status.FAIL_ACCURACY),
+        (0.5, "the example", Status.FAIL_ACCURACY),
+    ],
+)
+def test_a_gradient_in_16_bits_is_excused_only_if_barely_off_on_the_example_alone(
+    error, where, status
+):
+    def backend(graph, inputs):
+        def run(*args):
+            given = next(arg for arg in args if arg.dim() == 2)
+            is_the_example, is_narrow = given.equal(x.to(given.dtype)), given.element_size() == 2
+            is_off = {"the example": is_the_example and is_narrow, "bfloat16": is_narrow}
+            off = error * is_off.get(where, is_the_example)
+            return graph(*(arg + off * (arg - arg.detach()) for arg in args))
+
+        return run
+
+    x, gain = rows().abs().bfloat16(), torch.ones(8, dtype=torch.bfloat16, requires_grad=True)
+    assert checked(lambda x: x * gain, x, backend).status is status
+
+
 def test_a_check_that_a_relu_has_excused_may_still_be_blind():
     def backend(graph, inputs):
         return lambda *args: graph(*(x * (1 + 16 * torch.finfo(x.dtype).eps) for x in args))

@@ -80,6 +80,8 @@ def run(trial: Trial, compiler: Compiler) -> Record:
     other = compiler(trial)
     with failing_as(Status.FAIL_TO_RUN):
         rulings[trial.settings.backend] = accuracy.rule(judge, trial.observe(other), other)
+    if rulings[trial.settings.backend].status is Status.FAIL_ACCURACY:  # which may be excused
+        rulings[trial.settings.backend] = accuracy.run(trial, compiler)
     found["sound"] = {name: str(ruling.status) for name, ruling in rulings.items()}
     worst = max(rulings.values(), key=lambda ruling: ruling.status is not Status.PASS)
     return replace(worst, counters=other.counters(), measurements=found)

@@ -138,6 +138,7 @@ class Study:
                     f"{error:.2%}" if error else "missed" if record.measurements else "not judged"
                 )
                 yield Cell("Smallest scale error caught", record.name, f"{dtype} {mode}", fate)
+                yield from _sound_backends(f"False alarms in {dtype}", record, "aot_eager")
 
     def layers(self) -> Iterator[Cell]:
         title, plain = "One layer 3% off, in bfloat16", Options(mode="inference", dtype="bfloat16")

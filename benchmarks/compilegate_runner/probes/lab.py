@@ -27,7 +27,7 @@ from ..records import ModelFailure, Record, Status
 from ..tensors import casting, dense, is_narrow
 
 REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
-_KINK = "rounding moved some gradients, which are right in float64"
+_KINK = "rounding moved some gradients, which are right in more bits"
 _MANY_RECOMPILES = 128
 _MARGINAL, _OF_A_KINK = 4, 1000  # times a gradient's bound
 
@@ -164,17 +164,21 @@ class Lab:
     def without_kinks(self, record: Record, variant: Variant, probe: Probe) -> Record:
         """One value that rounds to the other side of a ReLU moves every gradient before it.
 
-        Unlike a fault, that shows neither on other values nor on the same ones in float64.
+        Unlike a fault, that shows neither on other values nor on the same ones in more bits. The
+        bound for 16 bits already allows for many such values, so there is little more to excuse.
         """
         trial = (variant.trial or self.trial).of(variant.batches)
-        may_be_one = _is_marginal(record, _OF_A_KINK) and trial.precision is torch.float32
-        if not (may_be_one and probe.stand_in(variant)):
+        narrow = is_narrow(trial.precision)
+        may_be_one = _is_marginal(record, _MARGINAL if narrow else _OF_A_KINK)
+        if not (may_be_one and trial.precision is not torch.float64 and probe.stand_in(variant)):
             return record
         # Values like its own, since quite other ones may leave the faulty part idle.
         stand_in = replace(variant, batches=tuple(map(other_values, map(rotated, variant.batches))))
         with many_recompiles():
             other = self._compare(trial.of(stand_in.batches), stand_in, probe)
-            is_near = other and (other.status is Status.PASS or _is_marginal(other))
+            is_near = other and (
+                other.status is Status.PASS or (_is_marginal(other) and not narrow)
+            )
             wider = self._compare(widened(trial), variant, probe) if is_near else None
         if not wider or wider.status is not Status.PASS:
             return record
