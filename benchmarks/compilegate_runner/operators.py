@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
@@ -27,7 +27,8 @@ class Operators:
     other is given dynamo's graph, whose ops are taken from dynamo's own run of it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, all_in_eager: bool) -> None:
+        self._all_in_eager = all_in_eager  # which saves listening, and the memory that it takes
         self._traced: Seen = set()
         self._decomposed: Seen = set()
         self._run: set[tuple[str, ...]] = set()  # the ops that eager ran, each within its callers
@@ -39,7 +40,8 @@ class Operators:
         for name, dtype in sorted(self._decomposed or self._traced):
             dtypes.setdefault(name, []).extend(filter(None, [dtype]))
         outermost = {next((name for name in path if name in dtypes), "") for path in self._run}
-        return {"operators": dtypes, "eager_operators": sorted(outermost - {""})}
+        in_eager = dtypes if self._all_in_eager else outermost - {""}
+        return {"operators": dtypes, "eager_operators": sorted(in_eager)}
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -54,6 +56,8 @@ class Operators:
 
     def listen(self) -> AbstractContextManager[object]:
         """Listen to what eager runs from now on. Gives the context of a compiled forward pass."""
+        if self._all_in_eager:
+            return nullcontext()
         self._is_profiling = True
         kinds = torch._C._profiler
         off = [False] * 5

@@ -98,7 +98,8 @@ def load_trial(job: Job, model: Model) -> Trial:
 
 
 def _run(job: Job, model: Model, assignment: Assignment) -> Record:
-    started, operators, result = time.perf_counter(), Operators(), Path(assignment.result)
+    started, result = time.perf_counter(), Path(assignment.result)
+    operators = Operators(all_in_eager=job.settings.backend == "eager")
     checks_accuracy = job.settings.task == "accuracy"
     has_samples = model.source in SAMPLED and checks_accuracy and not model.samples
     trial = load_trial(job, model)
