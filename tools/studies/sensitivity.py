@@ -174,7 +174,9 @@ class Study:
     def recorded(self) -> Iterator[Cell]:
         options = Options(backend=f"{_PLANTED}/operators.py:wrong_product", mode="inference")
         for record in self.records("recorded", "product", options) if self.user.recording else ():
-            if "aten.mul" in record.effects.get("operators", ()):
+            if record.status is Status.NOT_CHECKED:
+                fate = "not run"
+            elif "aten.mul" in record.effects.get("operators", ()):
                 fate = "caught" if record.status is Status.FAIL_ACCURACY else "missed"
             else:
                 fate = _sound(record.status)
