@@ -146,6 +146,11 @@ class Settings:
         return self.backend in ("inductor", "aot_inductor")
 
     @property
+    def has_own_kernels(self) -> bool:
+        """And so its results may need other references than eager's."""
+        return self.backend not in ("eager", "aot_eager")
+
+    @property
     def records_cudagraphs(self) -> bool:
         on_cuda = self.device.partition(":")[0] == "cuda"
         return self.cudagraphs and self.backend == "inductor" and on_cuda

@@ -40,7 +40,7 @@ def store_for(trial: Trial, eager: Observation) -> Store | None:
     tensors = eager.tensors().values()
     is_worth_it = (
         trial.model.origin != "user"
-        and not trial.settings.pretrained
+        and not (trial.settings.pretrained or trial.model.loss or trial.model.script)
         and trial.seconds > _LEAST_SECONDS
         and all(type(tensor) is Tensor and is_plain(tensor) for tensor in tensors)
         and sum(tensor.numel() for tensor in tensors) <= _MOST_ELEMENTS

@@ -158,8 +158,7 @@ class Pool:
     def _gigabytes(self, index: int) -> float:
         """The table's figure is for inference; gradients and fp64 references multiply it."""
         settings = self._job.settings
-        references = settings.backend != "eager" and settings.backend != "aot_eager"
-        heavy = references or ":" in settings.task
+        heavy = settings.has_own_kernels or ":" in settings.task
         factor = (2.0 if settings.training else 1.0) * (1.5 if heavy else 1.0)
         return self._job.models[index].gigabytes * factor
 

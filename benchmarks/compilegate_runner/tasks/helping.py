@@ -24,7 +24,8 @@ REFERENCE = "reference"
 
 def offer(trial: Trial, eager: Observation, shared: SharedWork) -> None:
     """The fp64 reference comes back through the store. In 32 bits it is seldom needed."""
-    needs_reference = is_narrow(trial.precision) and store_for(trial, eager)
+    is_likely = is_narrow(trial.precision) and trial.settings.has_own_kernels
+    needs_reference = is_likely and store_for(trial, eager)
     work = [*([REFERENCE] if needs_reference else []), *probes_to_share(trial)]
     if work and _can_be_helped(trial):
         shared.offer(work)
