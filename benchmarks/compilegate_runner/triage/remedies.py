@@ -10,7 +10,7 @@ from .findings import WITHOUT_PASSES
 from .program import Program
 
 _STAGES = ("eager", "aot_eager", "inductor")
-# An Inductor option, a value that switches something off, and the device that it is for.
+# An Inductor option, a value that switches an optimization off, and the device that it is for.
 _SETTINGS = (
     ("cpp.simdlen", 1, "cpu"),
     ("triton.cudagraphs", False, "cuda"),
@@ -18,6 +18,7 @@ _SETTINGS = (
     ("layout_optimization", False, ""),
     ("pattern_matcher", False, ""),
     ("joint_graph_constant_folding", False, ""),
+    ("emulate_precision_casts", True, ""),
     ("max_fusion_size", 1, ""),
     ("allow_buffer_reuse", False, ""),
     ("freezing", False, ""),
