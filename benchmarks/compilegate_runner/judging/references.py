@@ -218,6 +218,8 @@ class References:
             if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * usual[key.kind]):
                 # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
                 bound.slack += bound.floor * usual[key.kind] + _ONLY_NOISE * bound.noise.peak
+            if not usual[key.kind]:  # they all cancel, so only the outputs tell the terms' scale
+                bound.slack += torch.finfo(torch.float32).eps * min(1, self._usual_scale("output"))
 
     def _usual_scale(self, kind: str) -> float:
         scales = [bound.scale.rms for key, bound in self.bounds.items() if key.kind == kind]
