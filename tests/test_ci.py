@@ -190,6 +190,7 @@ def test_record_adds_only_what_is_missing_and_opens_one_pull_request(repo, githu
     git(tmp_path, "init", "--bare", "remote.git")
     git(repo.root, "remote", "add", "origin", tmp_path / "remote.git")
     models = record("held"), record("new"), record("wrong", "fail_accuracy", "it differs")
+    models += (record("idle", "not_applicable", "it has no sample"),)
     values = ((Key("a CPU", "timed", "new", "speedup"), 1.5),)
     save(tmp_path / "results" / "run.csv", *models, suite="mine", gated_values=values)
     for _ in range(2):
@@ -197,11 +198,13 @@ def test_record_adds_only_what_is_missing_and_opens_one_pull_request(repo, githu
     rows = git(tmp_path / "remote.git", "show", "record/baselines:baselines/default/mine.csv")
     assert [(row.split(",")[0], row.split(",")[7]) for row in rows.splitlines()[2:]] == [
         ("held", "5"),
+        ("idle", ""),
         ("new", "0"),
     ]
     targets = git(repo.root, "show", "record/baselines:baselines/default/targets.csv")
     assert "a CPU,timed,new,speedup,1.5" in targets
     (pull,) = github.items["pulls"]
+    assert "idle" not in pull["body"]
     assert "wrong in" in pull["body"] and git(repo.root, "status", "--porcelain") == ""
 
 

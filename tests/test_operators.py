@@ -6,7 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from compilegate.gate.checks import Check
+from compilegate.gate.judge import Expected, Kind, judge
 from compilegate.reports.report import Report
+from compilegate.store.baselines import read_baseline
 from compilegate.store.results import read_results
 from compilegate_runner.processes.notes import FOLLOWED_BY, explained
 from compilegate_runner.records import Cause, Record, Status
@@ -51,6 +54,20 @@ class TestAVendorsBackend:
         statuses = [ops[2][name]["status"] for name in ("neg", "nn.functional.dropout")]
         assert statuses == ["pass", "pass"] and ops[2]["bitwise_and"]["status"] == "not_applicable"
         assert "4 of 5 compared, 2 failed, 1 not applicable" in ops[1].out
+
+    def test_one_that_does_not_apply_gets_a_row_so_that_nothing_seems_missing(self, ops, tmp_path):
+        accepted = ops[0].cli("accept", "results", "--accept-failures", "--baselines", tmp_path)
+        assert accepted.code == 0
+        (table,) = tmp_path.glob("*/ops.csv")
+        rows = read_baseline(table).rows
+        ((_, row),) = rows["bitwise_and", ""]
+        assert row == Check(Status.NOT_APPLICABLE)
+        expected = Expected({("op", ""): row}, strict=True)
+        kinds = {
+            status: judge(("op", ""), Check(status), expected).kind
+            for status in (Status.NOT_APPLICABLE, Status.PASS, Status.FAIL_TO_RUN)
+        }
+        assert list(kinds.values()) == [Kind.NOT_APPLICABLE, Kind.STALE, Kind.FAILED]
 
     def test_a_run_in_which_nothing_applies_is_red(self, ops):
         csv = ops[0].root / "results/ops.csv"

@@ -61,7 +61,7 @@ def _record(
             f"{model} in {run.label}: {status}"
             for run in runs
             for model, checks in run.checks_by_model.items()
-            if (status := status_of(checks)) is not Status.PASS
+            if (status := status_of(checks)) not in (Status.PASS, Status.NOT_APPLICABLE)
         ]
         for failure in failures:
             say(f"not recorded: {one_line(failure)}")

@@ -153,6 +153,8 @@ class Check:
 
     def as_row(self) -> Check:
         """The part of it that a baseline keeps."""
+        if self.status is Status.NOT_APPLICABLE:
+            return Check(self.status)
         held = [*COUNTS, *([] if "breaks" in self.counts else [UPSTREAM_BREAKS])]
         counts = {name: self.counts[name] for name in held if name in self.counts}
         return Check(self.status, counts if self.status.has(Trait.COUNTED) else {}, self.causes)

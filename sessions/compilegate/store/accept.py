@@ -93,11 +93,13 @@ class _Update(NamedTuple):
     name: Name
     check: Check
     finding: Finding
+    has_row: bool
 
     def is_among(self, only: str) -> bool:
         if only == "improvements":
             return self.finding.kind is Kind.STALE
-        return self.finding.ungated or not only
+        unrecorded = self.check.status is Status.NOT_APPLICABLE and not self.has_row
+        return self.finding.ungated or unrecorded or not only
 
     @property
     def is_new_failure(self) -> bool:
@@ -118,11 +120,10 @@ def _updates(
         expected = Expected(rows_for(files, run.scope))
         excused = quarantined(layers, [run])  # a quarantine ends; a failure in a row would not
         for name, check in run.checks.items():
-            finding = judge(name, check, expected)
+            finding, has_row = judge(name, check, expected), name in expected.rows
             # A probe must pass anyway, and what was never checked need not be.
             needs_no_row = (not has_counts(name) and finding.kind is Kind.PASSED) or (
-                check.status in (Status.NOT_CHECKED, Status.NOT_APPLICABLE)
-                and name not in expected.rows
+                check.status is Status.NOT_CHECKED and not has_row
             )
             if name[0] in excused or check.status.has(Trait.UNMEASURED) or needs_no_row:
                 continue
@@ -133,7 +134,7 @@ def _updates(
                     f"the results disagree about {name[0]} in {run.scope}. "
                     "Accept one run, or quarantine the model."
                 )
-            yield _Update(run, name, check, finding)
+            yield _Update(run, name, check, finding, has_row)
 
 
 def _merge(
@@ -145,7 +146,7 @@ def _merge(
         seen.setdefault(update.name, []).append(update.run.scope)
     rows: dict[Name, dict[Scope, Check]] = {}
     models: dict[int, tuple[Results, set[str]]] = {}
-    for run, name, check, _ in updates:
+    for run, name, check, *_ in updates:
         rows.setdefault(name, {})[run.scope] = check.as_row()
         models.setdefault(id(run), (run, set()))[1].add(name[0])
         if known := {*top.breaks.get(name[0], ()), *map(site_signature, check.breaks)}:
