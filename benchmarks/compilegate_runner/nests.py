@@ -7,10 +7,11 @@ import copy
 import enum
 import functools
 import gc
+import queue
 import sys
 import threading
 import weakref
-from collections import UserDict, UserList, deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _VIEWS = {type(make({})): make for make in _MAKERS_OF_VIEWS}
 _OPEN = (
     *(FunctionType, MethodType, functools.partial, SimpleNamespace, UserDict, UserList),
     *(argparse.Namespace, threading.local, weakref.WeakKeyDictionary, weakref.WeakValueDictionary),
+    *(ChainMap, queue.Queue),
 )
 HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _MACHINERY = ("_pytest", "pytest", "numpy", "sympy", "triton")

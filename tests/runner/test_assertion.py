@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextvars
 import dataclasses
 import functools
 import importlib
@@ -9,11 +10,13 @@ import io
 import itertools
 import operator
 import os
+import queue
 import re
 import subprocess
 import sys
 import time
 import types
+import weakref
 from decimal import Decimal
 from pathlib import Path
 from unittest import mock
@@ -37,6 +40,8 @@ from compilegate_runner.records import Status
 TABLES = {}
 TABLE = None
 REGISTERED = set()
+MEANS = numpy.ones(8, "float32")
+CONTEXT = contextvars.ContextVar("table")
 NORM = nn.BatchNorm1d(8)
 SHIFT = torch.randn(8, requires_grad=True)
 
@@ -112,6 +117,29 @@ def in_a_namespace(space):
     return lookup
 
 
+class Holding(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.space = space
+
+    def forward(self, x):
+        if self.space.table is None:
+            self.space.table = torch.sin(x.new_ones(8))
+        return x + self.space.table
+
+
+def by_its_name(x):
+    if globals()["TABLE"] is None:
+        globals()["TABLE"] = torch.sin(x.new_ones(8))
+    return x + globals()["TABLE"]
+
+
+def in_a_context(x):
+    if CONTEXT.get(None) is None:
+        CONTEXT.set(torch.sin(x.new_ones(8)))
+    return x + CONTEXT.get()
+
+
 def in_a_closure():
     cache = []
 
@@ -132,6 +160,10 @@ def in_a_closure():
         in_a_closure(),
         lambda x: in_a_dict(x) * 2,
         in_a_namespace(argparse.Namespace(table=None)),
+        in_a_namespace(type("Space", (), {"table": None})),
+        Holding(type("Space", (), {"table": None})),
+        by_its_name,
+        in_a_context,
     ],
 )
 def test_eager_fills_no_cache_for_the_compiled_side(model):
@@ -151,6 +183,36 @@ def test_a_tensor_that_a_call_changes_is_compared_wherever_it_is_kept(keep):
     model = Keeping(keep)
     only_the_fault_is_red(model, faulty.wrong_sin, r"held\['all'\]|TABLES\['last'\]")
     assert len(model.held["all"]) == 1 and not model.held["all"][0].any() and not TABLES
+
+
+class Log:
+    def __init__(self):
+        self.entries = []
+
+
+@pytest.mark.parametrize(
+    ("hold", "keep"),
+    [
+        (lambda log: log.entries.append, lambda held, y: held(y)),
+        (weakref.ref, lambda held, y: held().entries.append(y)),
+        (weakref.proxy, lambda held, y: held.entries.append(y)),
+        (lambda log: queue.Queue(), lambda held, y: held.put(y)),
+        (lambda log: collections.ChainMap({}), lambda held, y: held.update(last=y)),
+    ],
+)
+def test_so_is_one_that_is_kept_at_one_remove(hold, keep):
+    held = hold(log := Log())
+    model = Keeping(lambda _, y: keep(held, y))
+    model.held["gone"] = weakref.proxy(Log())
+    only_the_fault_is_red(model, faulty.wrong_sin, "held")
+    assert not log.entries
+
+
+def test_a_global_array_may_be_used_beside_a_class_of_another_module():
+    def shifted(x):
+        return x.sin() + torch.from_numpy(MEANS) if faulty.os else x
+
+    assert_compiles(shifted, (rows(),), backend="eager", probes=[], training=False)
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -154,7 +155,12 @@ class Trial:
         watch: Watch = None,
     ) -> Observation:
         """Run every batch, by default in eager. ``watch`` names the only state to keep."""
-        call, seen = call or Eager(), Observation()
+        # A context variable that has once been set cannot be taken back in any other way.
+        context = contextvars.copy_context()
+        return context.run(self._observe, call or Eager(), change, autocast, watch)
+
+    def _observe(self, call: Call, change: Change, autocast: bool, watch: Watch) -> Observation:
+        seen = Observation()
         before = self.tensors()
         leaves = [key for key, tensor in before.items() if tensor.is_leaf]
         with (

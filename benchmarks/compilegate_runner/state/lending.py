@@ -116,8 +116,7 @@ class State:
         if not wanted:
             return
         self.asks_if_compiling |= not _ASKS_IF_COMPILING.isdisjoint(code.co_names)
-        first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        for names in shared_names(code, frame.f_globals, first):
+        for names in shared_names(frame):
             if new := [name for name in names.names if (id(names.owner), name) not in self._named]:
                 self._named.update((id(names.owner), name) for name in new)
                 self.shared.append(fresh := Names(names.owner, new))

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import dis
+import inspect
 import sys
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType, ModuleType
+from contextlib import suppress
+from contextvars import ContextVar
+from types import BuiltinMethodType, FrameType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +23,7 @@ OPTIMIZER = "optimizer's"
 OUR_PACKAGE = __name__.partition(".")[0]
 _MOST_OBJECTS = 1_000_000
 _REGISTRIES = {"_parameters": "parameter", "_buffers": "buffer", "_modules": "attribute"}
+_TAKE_A_NAME = frozenset(["getattr", "setattr", "hasattr", "globals", "vars", "__dict__"])
 
 
 class Reached(NamedTuple):
@@ -33,7 +38,8 @@ def walk(roots: Iterable[Reached], seen: dict[int, Any]) -> Iterator[Reached]:
     """Each object once, by its shortest name. A tensor comes once for each place that holds it."""
     waiting = deque(roots)
     while waiting and len(seen) < _MOST_OBJECTS:
-        holder, path, value = found = waiting.popleft()
+        holder, path, value = waiting.popleft()
+        found = Reached(holder, path, value := _behind(value))
         if isinstance(value, (*PLAIN, float, type, ModuleType)):
             continue
         if id(value) in seen:
@@ -59,6 +65,24 @@ def walk(roots: Iterable[Reached], seen: dict[int, Any]) -> Iterator[Reached]:
             waiting.append(Reached(its_holder, path + label(key, position), member))
 
 
+def _behind(value: Any) -> Any:
+    """What a weak reference, a context variable or a method such as ``log.append`` leads to."""
+    kind = type(value)
+    if kind in (BuiltinMethodType, MethodWrapperType):
+        return value.__self__
+    if kind is ContextVar:
+        with suppress(LookupError):
+            return value.get()
+    elif kind in weakref.ProxyTypes or issubclass(kind, weakref.ref):
+        with suppress(ReferenceError):
+            target = value.__repr__.__self__ if kind in weakref.ProxyTypes else value()
+            # How long a tensor lives is the compiler's business.
+            return None if isinstance(target, torch.Tensor) else target
+    else:
+        return value
+    return None
+
+
 def _dotted(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
@@ -77,28 +101,32 @@ def is_the_models(frame: FrameType) -> bool:
     return not (is_foreign(frame.f_globals.get("__name__", "")) or is_ours(frame))
 
 
-def shared_names(code: CodeType, globals_: dict[str, Any], first: Any = None) -> Iterator[Names]:
-    """The globals that this code uses, and what it may use of other modules and of classes.
-
-    ``first`` is its first argument, which may be ``self``.
-    """
-    names = [name for name in code.co_names if not name.startswith("__")]
+def shared_names(frame: FrameType) -> Iterator[Names]:
+    """The globals that a frame's code uses, and what it may use of other modules and of classes."""
+    code, globals_, locals_ = frame.f_code, frame.f_globals, frame.f_locals
+    constants = () if _TAKE_A_NAME.isdisjoint(code.co_names) else code.co_consts
+    quoted = [word for word in constants if isinstance(word, str) and word.isidentifier()]
+    names = [name for name in dict.fromkeys([*code.co_names, *quoted]) if name[:2] != "__"]
     steps = list(dis.get_instructions(code))
     own = {step.argval for step in steps if step.opname.endswith("_GLOBAL")}
+    own.update(quoted if "globals" in own else ())
     yield Names(globals_, [name for name in names if name in own])
-    used: list[Any] = [first if isinstance(first, type) else type(first)]
-    used += [globals_[name] for name in names if name in own and name in globals_]
-    used += [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+    first = locals_.get(code.co_varnames[0]) if code.co_argcount else None  # which may be self
+    held = [*locals_.values(), *(inspect.getattr_static(first, name, None) for name in names)]
+    held += [globals_.get(name) for name in names if name in own]
+    held += [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+    used = _namespaces([type(first), *held])
     for owner in used:
         if isinstance(owner, ModuleType) and not is_foreign(owner.__name__):
             yield Names(vars(owner), names)
-            members = (vars(owner).get(name) for name in names)
-            used += [
-                one for one in members if isinstance(one, type | ModuleType) and one not in used
-            ]
+            used += [one for one in _namespaces(map(vars(owner).get, names)) if one not in used]
         elif isinstance(owner, type):
-            bases = (base for base in owner.__mro__ if not is_foreign(base.__module__))
+            bases = (base for base in owner.__mro__ if not is_foreign(str(base.__module__)))
             yield from (Names(base, names) for base in bases)
+
+
+def _namespaces(values: Iterable[Any]) -> list[Any]:
+    return [value for value in values if issubclass(type(value), type | ModuleType)]
 
 
 def is_foreign(module: str) -> bool:
