@@ -171,7 +171,7 @@ def _on_a_new_thread(work: Callable[[], None]) -> None:
         with ExitStack() as stack:
             for mode in modes:
                 stack.enter_context(mode)
-            work()
+            starting.on_a_roomy_stack(work)
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(contextvars.copy_context().run, under_the_same_modes).result()

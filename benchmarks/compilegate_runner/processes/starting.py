@@ -75,10 +75,21 @@ def collect_seldom() -> None:
     gc.set_threshold(200_000, 20, 100)
 
 
+def on_a_roomy_stack(work: Callable[[], None]) -> None:
+    """CPython maps memory for each call that outgrows its 16 kB of frames, and unmaps it on return.
+
+    Dynamo's deep recursion does that all the time. A huge frame brings as much room for the next.
+    """
+    work()
+
+
+on_a_roomy_stack.__code__ = on_a_roomy_stack.__code__.replace(co_stacksize=2**16)
+
+
 def run_to_the_end(work: Callable[[], None]) -> NoReturn:
     code = 1
     try:
-        work()
+        on_a_roomy_stack(work)
         code = 0
     except BaseException:
         traceback.print_exc()
