@@ -120,6 +120,7 @@ def test_what_could_not_have_failed_is_no_pass(repo):
         "broken_graph": "pass",
         "outruns_the_limit": "fell_back",
         "mlp": "no_signal",
+        "weights_outside_every_graph": "pass",
     }
     done, records = repo.bench(wanted, "--backend=eager", "--explain", "--freezing")
     assert statuses(records) == wanted

@@ -254,6 +254,7 @@ class Compiled(Call):
         counters["stats"]["calls_captured"] = sum(
             node.op == "call_function" for node in program.graph.nodes
         )
+        self.evidence.note_weights(program.parameters())
         loaded: Callable[..., Any]
         if strict:
             loaded = program.module()

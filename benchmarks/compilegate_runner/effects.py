@@ -13,6 +13,7 @@ from unittest import mock
 import torch
 from torch._dynamo.utils import counters
 
+from .compiling import Compiled
 from .judging.trial import Trial
 from .protocol import Settings
 
@@ -54,11 +55,11 @@ def observed(
     return effects
 
 
-def missing(trial: Trial, effects: Mapping[str, Any], generated: Sequence[str]) -> list[str]:
+def missing(trial: Trial, effects: Mapping[str, Any], compiled: Compiled) -> list[str]:
     """Each option that was asked for, had something to act on, and left no trace."""
-    settings, code = trial.settings, "\n".join(generated)
+    settings, code = trial.settings, "\n".join(compiled.code)
     # Inductor writes a smaller constant into its kernels. On a CPU it tunes only frozen weights.
-    has_weights = any(weight.data.numel() > 8 for weight in trial.subject.module.parameters())
+    has_weights = compiled.evidence.largest_weight > 8
     can_tune = bool(_TUNABLE.search(code)) and (settings.device != "cpu" or settings.freezing)
     freezes = torch._inductor.config.freezing or settings.backend_options.get("freezing")
     freezes = freezes and not (settings.training or trial.model.needs_grad)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from traceback import FrameSummary
@@ -35,6 +35,7 @@ class Evidence:
     def __init__(self, packages: Sequence[str] = (), own_breaks: bool = False) -> None:
         self._packages, self._own_breaks = packages, own_breaks
         self.backends: list[Any] = []  # the one that was handed each graph
+        self.largest_weight = 0  # that is in one of those graphs, in elements
         self.suppressed = ""  # a backend's error that dynamo hid
         self._conversions = 0
         self._breaks: dict[tuple[Any, ...], Site] = {}
@@ -79,10 +80,16 @@ class Evidence:
             "recompile_limits_hit": sum(given_up),
         }
 
+    def note_weights(self, values: Iterable[object]) -> None:
+        sizes = (value.numel() for value in values if isinstance(value, torch.nn.Parameter))
+        fixed = (size for size in sizes if type(size) is int)  # comparing a symbol adds a guard
+        self.largest_weight = max([self.largest_weight, *fixed])
+
     def _backend(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        def noted(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+        def noted(wrapper: Any, graph: Any, inputs: Any, **kwargs: Any) -> Any:
             self.backends.append(getattr(wrapper, "compiler_fn", wrapper.compiler_name))
-            return call(wrapper, *args, **kwargs)
+            self.note_weights([*graph.parameters(), *inputs])
+            return call(wrapper, graph, inputs, **kwargs)
 
         return noted
 

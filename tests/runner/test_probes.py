@@ -367,6 +367,16 @@ def test_layers_names_a_wrong_gradient_in_its_block():
     assert {cause.place for cause in probe.causes} == {"7.linear", "7"}
 
 
+class OwnParameters(nn.Linear):
+    def parameters(self):
+        return [self.weight]
+
+
+def test_layers_tries_a_module_that_lists_its_parameters_itself():
+    record = record_of(OwnParameters(8, 8), (rows(),), ("layers",), "eager")
+    assert (record.status, record.probes[0].measurements["tried"]) == (Status.PASS, 1)
+
+
 def test_repeated_blocks_share_their_compiled_code():
     graphs = []
     record = record_of(*models.buried(), ("layers",), lambda graph, _: graphs.append(1) or graph)

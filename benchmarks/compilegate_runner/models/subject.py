@@ -88,7 +88,7 @@ class Subject:
     def float_types(self) -> set[torch.dtype]:
         """Those of its weights and inputs."""
         inputs = (tensor for example in self.examples for tensor in example.tensors().values())
-        tensors = [*self.module.parameters(), *inputs]
+        tensors = [*torch.nn.Module.parameters(self.module), *inputs]  # which a model may override
         return {tensor.dtype for tensor in tensors if is_real(tensor)}
 
 

@@ -55,7 +55,7 @@ def has_dead_weights(module: nn.Module) -> bool:
 
 def _constants(module: nn.Module) -> Iterator[tuple[nn.Module, str, torch.Tensor, float]]:
     for owner in module.modules():
-        for name, parameter in owner.named_parameters(recurse=False):
+        for name, parameter in nn.Module.named_parameters(owner, recurse=False):
             if nn.parameter.is_lazy(parameter) or parameter.is_meta or is_wrapper(parameter):
                 continue
             if is_real(parameter) and is_plain(parameter) and parameter.numel():

@@ -15,7 +15,7 @@ from ..tensors import is_real
 def layers_of(block: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """The modules that have weights of their own."""
     for path, module in block.named_modules():
-        if next(module.parameters(recurse=False), None) is not None:
+        if any(weight is not None for weight in module._parameters.values()):
             yield path, module
 
 

@@ -127,7 +127,7 @@ def check(trial: Trial, judge: Judge, compiled: Compiled) -> Record:
 
 
 def _unless_idle(trial: Trial, compiled: Compiled, record: Record) -> Record:
-    idle = record.status is Status.PASS and effects.missing(trial, record.effects, compiled.code)
+    idle = record.status is Status.PASS and effects.missing(trial, record.effects, compiled)
     if not idle:
         return record
     return record.failing(Status.NO_SIGNAL, f"{' and '.join(idle)} had no effect")
