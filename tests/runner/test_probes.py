@@ -377,6 +377,42 @@ def test_layers_tries_a_module_that_lists_its_parameters_itself():
     assert (record.status, record.probes[0].measurements["tried"]) == (Status.PASS, 1)
 
 
+def widening(*extra):
+    blocks = [nn.Sequential(nn.Linear(size, size + 1), nn.Tanh()) for size in range(8, 14)]
+    return nn.Sequential(*blocks, *extra).bfloat16(), (rows().bfloat16(),)
+
+
+def graphs_of_layers(model, args):
+    graphs = []
+    subject = subject_of((model, args), "test", has_script=False)
+    row = Model("m", "call", "", probes=("layers",))
+    trial = Trial(subject, row, Settings(backend="eager", dtype="bfloat16"))
+    compiler = Compiler(lambda graph, _: graphs.append(graph) or graph)
+    (probe,) = run_probes(trial, Record("m", Status.PASS), compiler).probes
+    assert (probe.status, probe.measurements["tried"]) == (Status.PASS, len(model))
+    return graphs
+
+
+def test_unlike_blocks_share_one_compile_and_a_fault_is_still_put_in_its_own():
+    model, args = widening()
+    assert len(graphs_of_layers(model, args)) == 1
+    backend = faults.one_layer_scaled(model[4][0].weight.detach().clone(), 0.03)
+    said = failure(model, args, backend=backend, probes="layers", training=False)
+    assert "the output of layer 4.0" in said
+
+
+class Breaking(nn.Tanh):
+    def forward(self, x):
+        torch._dynamo.graph_break()
+        return x
+
+
+def test_a_break_in_one_block_costs_no_other_its_graph():
+    graphs = graphs_of_layers(*widening(nn.Sequential(nn.Linear(14, 2), Breaking())))
+    whole = [graph for graph in graphs if "tanh" in graph.code and "linear" in graph.code]
+    assert len(whole) == 6
+
+
 def test_repeated_blocks_share_their_compiled_code():
     graphs = []
     record = record_of(*models.buried(), ("layers",), lambda graph, _: graphs.append(1) or graph)

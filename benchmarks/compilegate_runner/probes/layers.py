@@ -2,44 +2,44 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..compiling import Compiled
 from ..failures import failing_as
-from ..judging.eager import Call, Eager
+from ..judging.eager import Call
 from ..judging.judge import Judge
 from ..judging.trial import Trial
-from ..models.subject import Inputs, Subject, member_of
-from ..nests import map_tensors
+from ..models.subject import Inputs, Subject
 from ..protocol import EXPORTERS
 from ..records import Cause, ModelFailure, Record, Status
-from ..tensors import is_narrow, through_storage
+from ..tensors import is_narrow
+from .blocks import Block, as_one, called_blocks, groups_of
 from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles, widened
-from .taps import Taps, layers_of
+from .taps import Taps
 
 _MOST_FRAMES = 100  # well within the recompile limit, past which eager would run
 
 
 @dataclass
 class _Shared:
-    """What all the blocks of one model use."""
+    """What all the blocks of one model use. ``groups`` are those that are yet to be tried."""
 
+    groups: dict[Block, list[Block]] = field(default_factory=dict)
+    passed: set[Block] = field(default_factory=set)
     taps: Taps = field(default_factory=Taps)
     compiled: Compiled | None = None
 
 
-@dataclass(frozen=True)
-class _Block(Variant):
-    path: str = ""
-    shared: _Shared = field(default_factory=_Shared)
+@dataclass(frozen=True, kw_only=True)
+class _OfABlock(Variant):
+    block: Block
+    shared: _Shared
 
 
 class Layers(Probe):
@@ -49,78 +49,65 @@ class Layers(Probe):
         whole, shared = lab.trial, _Shared()
         if not self.thorough and not is_narrow(whole.precision):
             return  # in 32 bits, the check of the whole model sees as much
-        calls = _calls_of_blocks(whole, lab.example)
+        blocks, settings = called_blocks(whole, lab.example), whole.settings
+        if not settings.training:  # where a gradient's bound would depend on its neighbours
+            holds_weights = settings.freezing or settings.backend in EXPORTERS
+            groups = groups_of(blocks, share_graphs=not holds_weights)
+            shared.groups = {group[0]: group for group in groups if len(group) > 1}
         with whole.lent():
-            for path, block, inputs in calls:
-                trial = _trial(whole, shared.taps.open(block), inputs)
-                yield _Block(f"block {path or '(the model)'}", (inputs,), True, trial, path, shared)
+            for block in blocks:
+                name = f"block {block.path or '(the model)'}"
+                yield _OfABlock(name, (block.inputs,), True, block=block, shared=shared)
 
     def check(self, lab: Lab, variant: Variant) -> Record | None:
-        assert isinstance(variant, _Block) and variant.trial is not None
-        record = _check(lab, variant, variant.trial)
+        assert isinstance(variant, _OfABlock)
+        block, shared = variant.block, variant.shared
+        if (group := shared.groups.pop(block, None)) and _pass_together(lab, shared, group):
+            shared.passed.update(group)
+        if block in shared.passed:
+            return Record(variant.name, Status.PASS)
+        lab.announce(variant.name)
+        trial = _trial(lab.trial, shared.taps, block)
+        record = _check(lab, shared, trial, block.path)
         if record and record.status is Status.NO_SIGNAL:
-            wider = _check(lab, variant, widened(variant.trial))
+            wider = _check(lab, shared, widened(trial), block.path)
             return wider if wider and wider.status is not Status.FAIL_TO_RUN else record
         return record
 
 
-def _check(lab: Lab, block: _Block, trial: Trial) -> Record | None:
+def _pass_together(lab: Lab, shared: _Shared, group: list[Block]) -> bool:
+    """Most of a small block's compile is fixed cost. A group only ever vouches for its blocks.
+
+    It does not if one of them has cost the others their graph or their fp64 reference.
+    """
+    lab.announce(f"{len(group)} blocks from {group[0].path} to {group[-1].path}")
+    record = _check(lab, shared, _trial(lab.trial, shared.taps, as_one(group)), "")
+    if not (record and record.status is Status.PASS and shared.compiled):
+        return False
+    counts = shared.compiled.counters()
+    is_whole = not (counts["graph_breaks"] or counts["fallbacks_to_eager"])
+    return is_whole and not record.oracle.startswith("eager")
+
+
+def _check(lab: Lab, shared: _Shared, trial: Trial, path: str) -> Record | None:
     if not _runs_eagerly(trial):
         return None
     # A CUDA graph would be recorded anew for each block's weights, and never replayed.
     with many_recompiles(), torch._inductor.config.patch({"triton.cudagraphs": False}):
         try:
             with failing_as(Status.FAIL_TO_RUN):
-                seen = trial.observe(tapped := _Tapped(_compiled(lab, block, trial)))
+                seen = trial.observe(tapped := _Tapped(_compiled(lab, shared, trial)))
             restarted = replace(trial.batches[0], args=(tapped.values, *trial.batches[0].args[1:]))
             with failing_as(Status.INFRA_ERROR):
                 record = Judge(trial.of([restarted])).compare(seen)
         except ModelFailure as failure:
-            return None if failure.status in REFUSALS else failure.record(block.name)
-    return replace(record, causes=tuple(_named(record, tapped.values, trial, block.path)))
+            return None if failure.status in REFUSALS else failure.record(path)
+    return replace(record, causes=tuple(_named(record, tapped.values, trial, path)))
 
 
-def blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """The largest modules with weights in which no block repeats."""
-    if not next(layers_of(module), None):
-        return
-    is_list = isinstance(module, nn.ModuleList | nn.ModuleDict)
-    if not (is_list or any(map(_repeats_blocks, module.modules()))):
-        yield path, module
-        return
-    for name, child in module.named_children():
-        yield from blocks_of(child, f"{path}.{name}".lstrip("."))
-
-
-def _repeats_blocks(module: nn.Module) -> bool:
-    blocks = (child for child in module.children() if any(path for path, _ in layers_of(child)))
-    listed = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
-    kinds = Counter(type(child) for child in blocks if listed or type(child) is not nn.Sequential)
-    return any(count > 1 for count in kinds.values())
-
-
-def _calls_of_blocks(trial: Trial, example: Inputs) -> list[tuple[str, nn.Module, Inputs]]:
-    """Each block that eager calls, with the inputs of its first call."""
-    module, calls = member_of(trial.subject.module, example), dict[str, Inputs]()
-
-    def keep(path: str, _: nn.Module, args: Any, kwargs: Any) -> None:
-        if path not in calls:
-            flat = map_tensors((args, kwargs), through_storage(torch.clone))
-            calls[path] = Inputs(*flat)
-
-    with trial.lent(), ExitStack() as hooks, (eager := Eager()).running():
-        for path, block in blocks_of(module):
-            if not isinstance(block, torch.jit.ScriptModule):  # which dynamo does not compile
-                hook = block.register_forward_pre_hook(partial(keep, path), with_kwargs=True)
-                hooks.enter_context(hook)
-        inputs = trial.fresh_inputs(example)
-        with trial.context():
-            eager(module, inputs)
-    return [(path, module.get_submodule(path), inputs) for path, inputs in calls.items()]
-
-
-def _trial(whole: Trial, opened: nn.Module, inputs: Inputs) -> Trial:
-    subject = Subject(opened, replace(inputs, args=({}, *inputs.args)), whole.subject.batch_size)
+def _trial(whole: Trial, taps: Taps, block: Block) -> Trial:
+    inputs = replace(block.inputs, args=({}, *block.inputs.args))
+    subject = Subject(taps.open(block.module), inputs, whole.subject.batch_size)
     trial = Trial(subject, whole.model, replace(whole.settings, dynamic="", iterations=1))
     trial.roundings = 0.5  # a whole model reorders much, but one layer rounds only once
     return trial
@@ -134,9 +121,8 @@ def _runs_eagerly(trial: Trial) -> bool:
     return True
 
 
-def _compiled(lab: Lab, block: _Block, trial: Trial) -> Compiled:
-    shared, exports = block.shared, trial.settings.backend in EXPORTERS
-    lab.announce(block.name)
+def _compiled(lab: Lab, shared: _Shared, trial: Trial) -> Compiled:
+    exports = trial.settings.backend in EXPORTERS
     if shared.compiled is None or exports or shared.compiled.evidence.frames() > _MOST_FRAMES:
         lab.forget()
         static = replace(trial.settings, dynamic="never", cudagraphs=False)

@@ -1,0 +1,108 @@
+"""The blocks that a model is made of, and which of them can share a compile."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..judging.eager import Eager
+from ..judging.trial import Trial
+from ..models.subject import Inputs, member_of
+from ..nests import map_tensors
+from ..tensors import shape_of, through_storage
+from .taps import layers_of
+
+_MOST_ELEMENTS = 2**23  # of the blocks in one group, each of which is held in several copies
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A module, with the inputs of its first call."""
+
+    path: str
+    module: nn.Module
+    inputs: Inputs
+
+    @property
+    def kind(self) -> Hashable:
+        """Blocks of one kind are likely to get one graph."""
+        tensors = [*nn.Module.parameters(self.module), *self.inputs.tensors().values()]
+        return *map(type, self.module.modules()), *map(shape_of, tensors)
+
+    @property
+    def elements(self) -> int:
+        """Roughly those of its weights, and of what its layers are given."""
+        given = sum(tensor.numel() for tensor in self.inputs.tensors().values())
+        weights = sum(weight.numel() for weight in nn.Module.parameters(self.module))
+        return weights + given * len(list(layers_of(self.module)))
+
+
+def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
+    module, calls = member_of(trial.subject.module, example), dict[str, Inputs]()
+
+    def keep(path: str, _: nn.Module, args: Any, kwargs: Any) -> None:
+        if path not in calls:
+            flat = map_tensors((args, kwargs), through_storage(torch.clone))
+            calls[path] = Inputs(*flat)
+
+    with trial.lent(), ExitStack() as hooks, (eager := Eager()).running():
+        for path, block in _blocks_of(module):
+            if not isinstance(block, torch.jit.ScriptModule):  # which dynamo does not compile
+                hook = block.register_forward_pre_hook(partial(keep, path), with_kwargs=True)
+                hooks.enter_context(hook)
+        inputs = trial.fresh_inputs(example)
+        with trial.context():
+            eager(module, inputs)
+    return [Block(path, module.get_submodule(path), inputs) for path, inputs in calls.items()]
+
+
+def _blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """The largest modules with weights in which no block repeats."""
+    if not next(layers_of(module), None):
+        return
+    is_list = isinstance(module, nn.ModuleList | nn.ModuleDict)
+    if not (is_list or any(map(_repeats_blocks, module.modules()))):
+        yield path, module
+        return
+    for name, child in module.named_children():
+        yield from _blocks_of(child, f"{path}.{name}".lstrip("."))
+
+
+def _repeats_blocks(module: nn.Module) -> bool:
+    blocks = (child for child in module.children() if any(path for path, _ in layers_of(child)))
+    listed = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
+    kinds = Counter(type(child) for child in blocks if listed or type(child) is not nn.Sequential)
+    return any(count > 1 for count in kinds.values())
+
+
+def groups_of(blocks: Sequence[Block], *, share_graphs: bool) -> Iterator[list[Block]]:
+    """Where blocks of a kind ``share_graphs``, so do groups: each has one of the same kinds."""
+    kinds = [block.kind if share_graphs else block for block in blocks]
+    counts, turns = Counter(kinds), Counter[Hashable]()
+    filling: dict[tuple[int, int], list[Block]] = {}
+    for block, kind in zip(blocks, kinds, strict=True):
+        turns[kind] += 1
+        group = filling.setdefault((counts[kind], turns[kind]), [])
+        if group and sum(each.elements for each in (*group, block)) > _MOST_ELEMENTS:
+            yield group.copy()
+            group.clear()
+        group.append(block)
+    yield from filling.values()
+
+
+class _SideBySide(nn.ModuleList):
+    def forward(self, *calls: tuple[Any, Any]) -> list[Any]:
+        return [self[at](*args, **kwargs) for at, (args, kwargs) in enumerate(calls)]
+
+
+def as_one(blocks: Sequence[Block]) -> Block:
+    """Each still gets its own inputs."""
+    calls = tuple((block.inputs.args, block.inputs.kwargs) for block in blocks)
+    return Block("", _SideBySide(block.module for block in blocks), Inputs(calls, {}))
