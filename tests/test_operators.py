@@ -9,6 +9,7 @@ import pytest
 from compilegate.gate.checks import Check
 from compilegate.gate.judge import Expected, Kind, judge
 from compilegate.reports.report import Report
+from compilegate.reports.text import as_terminal
 from compilegate.store.baselines import read_baseline
 from compilegate.store.results import read_results
 from compilegate_runner.processes.notes import FOLLOWED_BY, explained
@@ -116,6 +117,9 @@ def test_programs_keep_their_names_and_a_fault_of_their_company_is_told_once(tmp
     }
     assert found == dict.fromkeys(["cos, sample 3", "exp, sample 0", "exp, sample 1"], "cumsum")
     assert done.out.count("FAIL") == 1 and "and the same for exp (2 checks)" in done.out, done.text
+    run = read_results(repo.root / "out.json")
+    run = replace(run, findings=tuple(each for each in run.findings if each.name == "exp"))
+    assert "the same for exp (1 more check)" in as_terminal(Report.of({repo.root / "out.csv": run}))
 
 
 def test_a_dynamic_program_needs_no_batch(repo):

@@ -31,7 +31,7 @@ def as_terminal(report: Report) -> str:
                 to_act_on = report.blocks(cell) or kind is Kind.INCONCLUSIVE
                 lines += in_full(cell, name, with_commands=to_act_on)
             counts = Counter(names[most:]).items()
-            rest = [f"{name} ({n} checks)" if n > 1 else name for name, n in counts]
+            rest = [_counted(name, n, again=name in names[:most]) for name, n in counts]
             if rest:
                 lines.append(f"  and the same for {one_line(', '.join(rest))}")
     for heading, items in report.plain_lists().items():
@@ -39,6 +39,12 @@ def as_terminal(report: Report) -> str:
     if report.runs:
         lines.append(f"\n{table(report.overview())}")
     return "\n".join([*lines, "", *map(one_line, report.notes), report.headline])
+
+
+def _counted(name: str, checks: int, *, again: bool) -> str:
+    if again:
+        return f"{name} ({checks} more {'check' if checks == 1 else 'checks'})"
+    return f"{name} ({checks} checks)" if checks > 1 else name
 
 
 def in_full(cell: Cell, name: str, *, with_commands: bool) -> Iterator[str]:
