@@ -183,13 +183,17 @@ def test_configs_share_the_fp64_reference_of_a_built_in_model(
     assert any(tmp_path.iterdir()) is (source == "timm")
 
 
+@pytest.mark.parametrize("trace", [0, 1e-19])
 @pytest.mark.parametrize(("error", "is_red"), [(1e-10, False), (1e-5, True)])
-def test_gradients_that_all_cancel_in_eager_may_hold_a_rounding_error(error, is_red):
+def test_gradients_that_all_cancel_in_eager_may_hold_a_rounding_error(error, is_red, trace):
+    def cancelling(x):
+        return (x - x + 1).detach() + x * (trace if x.dtype is torch.float64 else 0)
+
     def leaky(module, inputs):
         (x,) = inputs.args
         return module(x) + error * (x - x.detach())
 
-    trial = trial_of(lambda x: x - x + 1, torch.rand(4, 8, requires_grad=True), mode="training")
+    trial = trial_of(cancelling, torch.rand(4, 8, requires_grad=True), mode="training")
     assert bool(Judge(trial).compare(trial.observe(Calling(leaky))).causes) is is_red
 
 

@@ -210,6 +210,7 @@ class References:
     def _slacken_gradients(self) -> None:
         gradients = {key: bound for key, bound in self.bounds.items() if bound.gradient}
         usual = {kind: self._usual_scale(kind) for kind in {key.kind for key in gradients}}
+        seen = {key.kind for key, bound in gradients.items() if _is_more_than_noise(bound)}
         for key, bound in gradients.items():
             weight = key._replace(path=key.path.removesuffix("bias") + "weight")
             is_bias = key.path.endswith(".bias") and weight in gradients
@@ -218,11 +219,12 @@ class References:
             if bound.scale.rms <= max(bound.noise.rms, bound.floor**2 * usual[key.kind]):
                 # Zero in exact arithmetic, like a key's bias: all that there is to see is noise.
                 bound.slack += bound.floor * usual[key.kind] + _ONLY_NOISE * bound.noise.peak
-            if not usual[key.kind]:  # they all cancel, so only the outputs tell the terms' scale
+            if key.kind not in seen:  # they all cancel, so only the outputs tell the terms' scale
                 bound.slack += torch.finfo(torch.float32).eps * min(1, self._usual_scale("output"))
 
     def _usual_scale(self, kind: str) -> float:
-        scales = [bound.scale.rms for key, bound in self.bounds.items() if key.kind == kind]
+        bounds = [bound for key, bound in self.bounds.items() if key.kind == kind]
+        scales = [bound.scale.rms for bound in list(filter(_is_more_than_noise, bounds)) or bounds]
         return statistics.median_high(filter(None, scales)) if any(scales) else 0.0
 
     def _repeat_eager(self) -> None:
@@ -269,6 +271,11 @@ def floor_of(trial: Trial, precision: torch.dtype) -> float:
 
 def _share(trial: Trial, precision: torch.dtype) -> float:
     return trial.roundings if is_narrow(precision) else 1.0
+
+
+def _is_more_than_noise(bound: Bound) -> bool:
+    """What cancels to zero in eager may leave a trace in float64."""
+    return bound.scale.rms > bound.noise.rms
 
 
 def _plausible_rounding(bound: Bound) -> float:
