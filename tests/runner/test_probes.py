@@ -18,6 +18,7 @@ from compilegate_runner.judging import patience
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.models.subject import Inputs
+from compilegate_runner.probes.blocks import Block, groups_of
 from compilegate_runner.probes.running import run_probes
 from compilegate_runner.protocol import PROBES, Model, Settings
 from compilegate_runner.records import Record, Status
@@ -399,6 +400,18 @@ def test_unlike_blocks_share_one_compile_and_a_fault_is_still_put_in_its_own():
     backend = faults.one_layer_scaled(model[4][0].weight.detach().clone(), 0.03)
     said = failure(model, args, backend=backend, probes="layers", training=False)
     assert "the output of layer 4.0" in said
+
+
+def test_a_group_is_at_most_half_as_large_as_the_largest_block():
+    sizes = [8 * 10**7, 3 * 10**7, 10**7, 10**7, 10**7]
+    blocks = [Block(str(at), nn.Tanh(), Inputs.of(()), size) for at, size in enumerate(sizes)]
+    groups = [[block.path for block in group] for group in groups_of(blocks, share_graphs=False)]
+    assert groups == [["0"], ["1", "2"], ["3", "4"]]
+
+
+def test_groups_of_repeated_blocks_share_their_graph_too():
+    pairs = [nn.Sequential(nn.Linear(*sizes), nn.Tanh()) for sizes in [(8, 4), (4, 8)] * 3]
+    assert len(graphs_of_layers(nn.Sequential(*pairs).bfloat16(), (rows().bfloat16(),))) == 1
 
 
 class Breaking(nn.Tanh):

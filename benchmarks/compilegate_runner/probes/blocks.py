@@ -19,16 +19,17 @@ from ..nests import map_tensors
 from ..tensors import shape_of, through_storage
 from .taps import layers_of
 
-_MOST_ELEMENTS = 2**23  # of the blocks in one group, each of which is held in several copies
+_FEW_ELEMENTS = 2**23
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A module, with the inputs of its first call."""
+    """A module, with the inputs of its first call. Its layers hold, take and give ``elements``."""
 
     path: str
     module: nn.Module
     inputs: Inputs
+    elements: int = 0
 
     @property
     def kind(self) -> Hashable:
@@ -36,31 +37,36 @@ class Block:
         tensors = [*nn.Module.parameters(self.module), *self.inputs.tensors().values()]
         return *map(type, self.module.modules()), *map(shape_of, tensors)
 
-    @property
-    def elements(self) -> int:
-        """Roughly those of its weights, and of what its layers are given."""
-        given = sum(tensor.numel() for tensor in self.inputs.tensors().values())
-        weights = sum(weight.numel() for weight in nn.Module.parameters(self.module))
-        return weights + given * len(list(layers_of(self.module)))
-
 
 def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
     module, calls = member_of(trial.subject.module, example), dict[str, Inputs]()
+    sizes: dict[int, int] = {}
 
     def keep(path: str, _: nn.Module, args: Any, kwargs: Any) -> None:
         if path not in calls:
             flat = map_tensors((args, kwargs), through_storage(torch.clone))
             calls[path] = Inputs(*flat)
 
+    def measure(layer: nn.Module, args: Any, output: Any) -> None:
+        held = (*layer._parameters.values(), *args[:1], output)
+        sizes[id(layer)] = sum(value.numel() for value in held if isinstance(value, torch.Tensor))
+
     with trial.lent(), ExitStack() as hooks, (eager := Eager()).running():
         for path, block in _blocks_of(module):
             if not isinstance(block, torch.jit.ScriptModule):  # which dynamo does not compile
                 hook = block.register_forward_pre_hook(partial(keep, path), with_kwargs=True)
                 hooks.enter_context(hook)
+        for _, layer in layers_of(module):
+            if not isinstance(layer, torch.jit.ScriptModule):
+                hooks.enter_context(layer.register_forward_hook(measure))
         inputs = trial.fresh_inputs(example)
         with trial.context():
             eager(module, inputs)
-    return [Block(path, module.get_submodule(path), inputs) for path, inputs in calls.items()]
+    return [
+        Block(path, block, inputs, sum(sizes.get(id(layer), 0) for layer in block.modules()))
+        for path, inputs in calls.items()
+        for block in [module.get_submodule(path)]
+    ]
 
 
 def _blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -83,14 +89,18 @@ def _repeats_blocks(module: nn.Module) -> bool:
 
 
 def groups_of(blocks: Sequence[Block], *, share_graphs: bool) -> Iterator[list[Block]]:
-    """Where blocks of a kind ``share_graphs``, so do groups: each has one of the same kinds."""
+    """Where blocks of a kind ``share_graphs``, so do groups: each has one of the same kinds.
+
+    A group needs references more often than one block, so it stays well below the largest.
+    """
+    most = max([_FEW_ELEMENTS, *(block.elements // 2 for block in blocks)])
     kinds = [block.kind if share_graphs else block for block in blocks]
     counts, turns = Counter(kinds), Counter[Hashable]()
     filling: dict[tuple[int, int], list[Block]] = {}
     for block, kind in zip(blocks, kinds, strict=True):
         turns[kind] += 1
         group = filling.setdefault((counts[kind], turns[kind]), [])
-        if group and sum(each.elements for each in (*group, block)) > _MOST_ELEMENTS:
+        if group and sum(each.elements for each in (*group, block)) > most:
             yield group.copy()
             group.clear()
         group.append(block)
