@@ -143,6 +143,10 @@ def _forward(module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     return module(*args, **kwargs)
 
 
+def _calling(exported: Callable[..., Any]) -> Callable[[Any, Inputs], Any]:
+    return lambda _, inputs: exported(*inputs.args, **inputs.kwargs)
+
+
 class Guest(Protocol):
     """A process that is not ours, in which the user may have compiled functions of their own."""
 
@@ -184,6 +188,7 @@ class Compiled(Call):
         self._call: Callable[[Any, Inputs], Any] | None = None
         self._frames_in_first_call = self._frames_when_listening = 0
         self._export_seconds = 0.0
+        self._package = ""  # AOTInductor's
         self.evidence = evidence.Evidence(trial.model.packages, trial.model.own_breaks)
         self.code: list[str] = []
         self.calls = 0
@@ -205,6 +210,9 @@ class Compiled(Call):
     @contextmanager
     def running(self) -> Iterator[None]:
         """With nothing in force that would put another backend in the place of ours."""
+        # A loaded package keeps what the last run did to its buffers, and a new one starts cold.
+        if self._package and not self._settings.timed:
+            self._call = _calling(torch._inductor.aoti_load_package(self._package))
         with ExitStack() as stack:
             stack.enter_context(stance("default"))
             stack.enter_context(torch._dynamo.config.patch(suppress_errors=False))
@@ -259,13 +267,13 @@ class Compiled(Call):
         if strict:
             loaded = program.module()
         else:
-            package = torch._inductor.aoti_compile_and_package(program)
-            loaded = torch._inductor.aoti_load_package(package)
-            with zipfile.ZipFile(package) as archive:
+            self._package = torch._inductor.aoti_compile_and_package(program)
+            loaded = torch._inductor.aoti_load_package(self._package)
+            with zipfile.ZipFile(self._package) as archive:
                 sources = [name for name in archive.namelist() if name.endswith(".cpp")]
                 self.code += [archive.read(name).decode(errors="replace") for name in sources]
         self._export_seconds = time.perf_counter() - started
-        return lambda _, inputs: loaded(*inputs.args, **inputs.kwargs)
+        return _calling(loaded)
 
     def counters(self) -> dict[str, int]:
         return self.evidence.counts(self._frames_in_first_call)

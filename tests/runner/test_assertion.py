@@ -33,9 +33,12 @@ from compilegate_runner import pickling
 from compilegate_runner.assertion import additions, isolation, shared
 from compilegate_runner.assertion.checks import Check, checks_of
 from compilegate_runner.assertion.fingerprints import fingerprint_of
+from compilegate_runner.compiling import Compiler
+from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.protocol import Model, Settings
 from compilegate_runner.records import Status
+from compilegate_runner.tasks import accuracy
 
 TABLES = {}
 TABLE = None
@@ -206,6 +209,28 @@ def test_so_is_one_that_is_kept_at_one_remove(hold, keep):
     model.held["gone"] = weakref.proxy(Log())
     only_the_fault_is_red(model, faulty.wrong_sin, "held")
     assert not log.entries
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = torch.zeros(1)
+        self.register_buffer("total", torch.zeros(8))
+
+    def forward(self, x):
+        self.last = x.sin()
+        self.total += x.sum(0)
+        return self.last + self.total
+
+
+@pytest.mark.filterwarnings("ignore")  # torch warns of the side effects
+@pytest.mark.parametrize(("backend", "compared"), [("export", ["total"]), ("aot_inductor", [])])
+def test_an_exported_program_need_not_change_the_module_that_it_came_from(backend, compared):
+    subject = subject_of((Remembering(), rows()), "test", has_script=False)
+    trial = Trial(subject, Model("m", "call", "", probes=("steps",)), Settings(backend=backend))
+    assert [key.path for key in trial.observe().state] == compared
+    record = accuracy.run(trial, Compiler(backend))
+    assert (record.status, record.probes[0].status) == (Status.PASS, Status.PASS)
 
 
 def test_a_global_array_may_be_used_beside_a_class_of_another_module():

@@ -30,6 +30,8 @@ from .observation import Key, Observation
 
 Watch = Collection[Key] | None
 ENLIVENED = "with random values for the weights that start at zero"
+# An exported program is no longer the module, and a package even has weights of its own.
+_CHANGED_BY_EXPORTS = {"export": ("input", "parameter", "buffer"), "aot_inductor": ("input",)}
 
 
 class Trial:
@@ -289,7 +291,10 @@ class Trial:
     ) -> None:
         if self.cast:
             seen.initial = {key: self.cast(tensor) for key, tensor in seen.initial.items()}
+        holders = _CHANGED_BY_EXPORTS.get(self.settings.backend)
         for key, tensor in state.items():
+            if holders and key.holder not in holders:
+                continue
             if tensor.is_meta or (is_wrapper(tensor) and key.holder != "input"):
                 continue
             trained = _trained(key, tensor)
