@@ -378,6 +378,13 @@ def test_layers_tries_a_module_that_lists_its_parameters_itself():
     assert (record.status, record.probes[0].measurements["tried"]) == (Status.PASS, 1)
 
 
+def test_layers_tries_lazy_layers_and_leaves_them_lazy():
+    model = nn.Sequential(*(nn.Sequential(nn.LazyLinear(size), nn.Tanh()) for size in (4, 5)))
+    record = record_of(model, (rows(),), ("layers",), "eager")
+    assert (record.status, record.probes[0].measurements["tried"]) == (Status.PASS, 2)
+    assert isinstance(model[0][0], nn.LazyLinear)
+
+
 def widening(*extra):
     blocks = [nn.Sequential(nn.Linear(size, size + 1), nn.Tanh()) for size in range(8, 14)]
     return nn.Sequential(*blocks, *extra).bfloat16(), (rows().bfloat16(),)

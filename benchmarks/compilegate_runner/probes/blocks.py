@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..judging.eager import Eager
 from ..judging.trial import Trial
@@ -34,8 +35,8 @@ class Block:
     @property
     def kind(self) -> Hashable:
         """Blocks of one kind are likely to get one graph."""
-        tensors = [*nn.Module.parameters(self.module), *self.inputs.tensors().values()]
-        return *map(type, self.module.modules()), *map(shape_of, tensors)
+        shapes = map(shape_of, self.inputs.tensors().values())
+        return self.elements, *map(type, self.module.modules()), *shapes
 
 
 def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
@@ -67,6 +68,13 @@ def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
         for path, inputs in calls.items()
         for block in [module.get_submodule(path)]
     ]
+
+
+def materialise(trial: Trial, block: Block) -> None:
+    """A lazy layer changes its class in its first call, and would so lose its taps."""
+    if any(isinstance(layer, LazyModuleMixin) for layer in block.module.modules()):
+        with (eager := Eager()).running(), trial.context():
+            eager(block.module, trial.fresh_inputs(block.inputs))
 
 
 def _blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:

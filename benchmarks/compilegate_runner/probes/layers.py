@@ -19,7 +19,7 @@ from ..models.subject import Inputs, Subject
 from ..protocol import EXPORTERS
 from ..records import Cause, ModelFailure, Record, Status
 from ..tensors import is_narrow
-from .blocks import Block, as_one, called_blocks, groups_of
+from .blocks import Block, as_one, called_blocks, groups_of, materialise
 from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles, widened
 from .taps import Taps
 
@@ -55,6 +55,8 @@ class Layers(Probe):
             groups = groups_of(blocks, share_graphs=not holds_weights)
             shared.groups = {group[0]: group for group in groups if len(group) > 1}
         with whole.lent():
+            for block in blocks:
+                materialise(whole, block)
             for block in blocks:
                 name = f"block {block.path or '(the model)'}"
                 yield _OfABlock(name, (block.inputs,), True, block=block, shared=shared)
