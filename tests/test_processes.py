@@ -209,7 +209,8 @@ def backend(graph, inputs):
             with strided.open("a") as pids:
                 print(os.getpid(), file=pids)
             {damage}
-        while "helper" not in os.environ["TORCHINDUCTOR_CACHE_DIR"] and not strided.exists():
+        cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+        while not ("helper" in cache or "/preflight/" in cache or strided.exists()):
             time.sleep(0.1)
         return graph(*args)
     return run
