@@ -227,6 +227,10 @@ def test_another_torch_is_used_as_it_is_and_filed_apart(repo):
         == [results["pin_set"]]
         != ["default"]
     )
+    assert "but it is pinned at 2.0.0" in done.text
+    repo.write("other/torch.txt", f"torch=={results['pins']['torch'].partition(',')[0]}")
+    done, _ = repo.bench(["mlp"], "--backend=eager", "--python", python, "--pins=other")
+    assert done.code == 0 and "pinned at" not in done.text
     assert "cannot import torch" in repo.cli("bench", "micro", "--python", sys.executable).text
 
 

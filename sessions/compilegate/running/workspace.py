@@ -115,8 +115,10 @@ def prepare(
     if options.python:
         default = load_pins(project.pin_table, project.pin_layers, suite.pins, required=False)
         env = environments.existing(options.python, default)
-        for name, difference in env.differences.items():
-            notice(f"--python has {name} {difference}, but it is pinned at {default[name].label}")
+        for name, found in env.differences.items():
+            asked = needs.pins.pins.get(name, default[name])
+            if found != asked.label:
+                notice(f"--python has {name} {found}, but it is pinned at {asked.label}")
         moved = _moved(needs.pins, default, checkouts_only=True)
         yield Workspace(env, needs, _pin_set_name({**moved, **env.differences}), options.is_strict)
         return
