@@ -1149,6 +1149,65 @@ def test_a_gradient_in_16_bits_is_excused_only_if_barely_off_on_the_example_alon
     assert checked(lambda x: x * gain, x, backend).status is status
 
 
+@pytest.mark.parametrize("probes", [(), ("layouts",)])
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [
+        (lambda g, _: g * (g.abs() >= torch.finfo(g.dtype).tiny), Status.PASS),
+        (lambda g, _: g * 0.8, Status.FAIL_ACCURACY),
+        (lambda g, call: g * (0.8 if call == 1 else 1), Status.FAIL_ACCURACY),
+    ],
+    ids=["tiny ones are lost", "all are off", "the first are off"],
+)
+def test_gradients_that_underflow_in_float16_are_judged_with_the_loss_scaled(fault, status, probes):
+    calls = itertools.count(1)
+
+    def backend(graph, inputs):
+        def run(*args):
+            args = [arg.clone() if torch.is_tensor(arg) else arg for arg in args]
+            for arg in args:
+                if getattr(arg, "requires_grad", False):
+                    arg.register_hook(lambda g: fault(g, next(calls)))
+            return graph(*args)
+
+        return run
+
+    x, gain = rows().half(), torch.ones(8, dtype=torch.float16, requires_grad=True)
+    record = checked(lambda x: x * gain * 1e-4, x, backend, probes=probes)
+    assert record.status is status, record.causes
+    assert status is not Status.PASS or "loss is scaled" in record.notes[-1]
+
+
+@pytest.mark.parametrize(("error", "status"), [(0, Status.PASS), (0.01, Status.NO_SIGNAL)])
+def test_an_example_that_rounding_decides_is_settled_on_like_values(error, status):
+    def backend(graph, inputs):
+        def moved(x):
+            return x * (1 + torch.finfo(x.dtype).eps) + error * (x - x.detach())
+
+        return lambda *args: graph(*map(moved, args))
+
+    x, gain = torch.tensor([[1.0, 0.25], [0.5, 0.75]]), torch.tensor([1.0, 0.5], requires_grad=True)
+    record = checked(lambda x: (x * gain - 1).relu() + 0.1 * x * gain, x, backend)
+    assert record.status is status, record.causes
+    assert status is not Status.PASS or "right on other values" in record.notes[-1]
+
+
+@pytest.mark.parametrize(("off", "status"), [(0, Status.FAIL_ACCURACY), (1, Status.PASS)])
+def test_more_bits_speak_only_of_the_gradients_that_were_in_doubt(off, status):
+    def backend(graph, inputs):
+        def run(*args):
+            given = next(arg for arg in args if arg.dim() == 2)
+            errors = [0.08 * given.equal(x), 0] if given.dtype is x.dtype else [0.5 - off / 2, off]
+            weights = iter(errors)
+            return graph(*(a if a is given else a + next(weights) * (a - a.detach()) for a in args))
+
+        return run
+
+    x = rows().abs().bfloat16()
+    gain, shift = (torch.ones(8, dtype=x.dtype, requires_grad=True) for _ in range(2))
+    assert checked(lambda x: x * gain + shift, x, backend).status is status
+
+
 def test_a_check_that_a_relu_has_excused_may_still_be_blind():
     def backend(graph, inputs):
         return lambda *args: graph(*(x * (1 + 16 * torch.finfo(x.dtype).eps) for x in args))

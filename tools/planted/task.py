@@ -13,7 +13,6 @@ import torch
 from compilegate_runner.compiling import Compiler
 from compilegate_runner.failures import failing_as
 from compilegate_runner.judging.bounds import finite, relative_floor
-from compilegate_runner.judging.eager import Eager
 from compilegate_runner.judging.judge import Judge
 from compilegate_runner.judging.observation import Observation
 from compilegate_runner.judging.trial import Trial
@@ -90,14 +89,12 @@ def run(trial: Trial, compiler: Compiler) -> Record:
 def _one_layer_off(trial: Trial) -> Record:
     """A layer is drawn from those that the model calls, and its output made a little too large."""
     called = list[str]()
-    with ExitStack() as hooks, trial.lent(), (eager := Eager()).running():
+    with ExitStack() as hooks, trial.lent():
         for path, layer in layers_of(trial.subject.module):
             if isinstance(getattr(layer, "weight", None), torch.Tensor):
                 hook = layer.register_forward_hook(lambda *_, path=path: called.append(path))
                 hooks.enter_context(hook)
-        inputs = trial.fresh_inputs(trial.subject.inputs)
-        with trial.context():
-            eager(trial.subject.module, inputs)
+        trial.call_eagerly(trial.subject.module, trial.subject.inputs)
     chosen = random.Random(f"{SEED} {trial.model.name}").choice(list(dict.fromkeys(called)))
     weight = trial.subject.module.get_submodule(chosen).get_parameter("weight").detach()
     compiler = Compiler(faults.one_layer_scaled(weight, _LAYER_ERROR))

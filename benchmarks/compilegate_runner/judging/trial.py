@@ -70,6 +70,7 @@ class Trial:
         self.draws = False  # random numbers, in some run so far
         self.cast: Change | None = None  # of the weights and inputs, in every run
         self.roundings = 1.0  # in 16 bits, how much rounding there is, beside a whole model's
+        self.loss_scale = 0  # if any, by which the gradients are then too large
 
     def vary(self, way: Way | None) -> None:
         """Every second step gets the values that ``way`` makes, or else the example's own."""
@@ -147,6 +148,12 @@ class Trial:
             if name in tensors and dim < tensors[name].dim():  # another case may lack it
                 torch._dynamo.maybe_mark_dynamic(tensors[name], dim)
         return inputs
+
+    def call_eagerly(self, module: Any, batch: Inputs) -> None:
+        """One forward pass of the model, or of a part of it, while it is lent."""
+        inputs = self.fresh_inputs(batch)
+        with (eager := Eager()).running(), self.context():
+            eager(module, inputs)
 
     def observe(
         self,
@@ -282,7 +289,7 @@ class Trial:
             if seen.unowned_weights:  # they were not lent to us, so they must be left alone
                 return inputs
         self.state.drop_old_gradients()
-        loss.backward()
+        loss.backward(torch.full_like(loss, self.loss_scale) if self.loss_scale else None)
         _take_gradients({**owners, **given}, seen)
         return inputs
 

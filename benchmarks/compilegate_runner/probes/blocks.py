@@ -13,7 +13,6 @@ import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from ..judging.eager import Eager
 from ..judging.trial import Trial
 from ..models.subject import Inputs, member_of
 from ..nests import map_tensors
@@ -52,7 +51,7 @@ def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
         held = (*layer._parameters.values(), *args[:1], output)
         sizes[id(layer)] = sum(value.numel() for value in held if isinstance(value, torch.Tensor))
 
-    with trial.lent(), ExitStack() as hooks, (eager := Eager()).running():
+    with trial.lent(), ExitStack() as hooks:
         for path, block in _blocks_of(module):
             if not isinstance(block, torch.jit.ScriptModule):  # which dynamo does not compile
                 hook = block.register_forward_pre_hook(partial(keep, path), with_kwargs=True)
@@ -60,9 +59,7 @@ def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
         for _, layer in layers_of(module):
             if not isinstance(layer, torch.jit.ScriptModule):
                 hooks.enter_context(layer.register_forward_hook(measure))
-        inputs = trial.fresh_inputs(example)
-        with trial.context():
-            eager(module, inputs)
+        trial.call_eagerly(module, example)
     return [
         Block(path, block, inputs, sum(sizes.get(id(layer), 0) for layer in block.modules()))
         for path, inputs in calls.items()
@@ -73,8 +70,7 @@ def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
 def materialise(trial: Trial, block: Block) -> None:
     """A lazy layer changes its class in its first call, and would so lose its taps."""
     if any(isinstance(layer, LazyModuleMixin) for layer in block.module.modules()):
-        with (eager := Eager()).running(), trial.context():
-            eager(block.module, trial.fresh_inputs(block.inputs))
+        trial.call_eagerly(block.module, block.inputs)
 
 
 def _blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:

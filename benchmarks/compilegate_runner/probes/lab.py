@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -14,8 +13,6 @@ import torch
 from .. import devices
 from ..compiling import Compiled, Compiler
 from ..failures import failing_as
-from ..judging.batches import other_values, rotated, seeded
-from ..judging.eager import Call, Eager
 from ..judging.judge import Judge
 from ..judging.layouts import wrong_layouts
 from ..judging.observation import Observation
@@ -25,11 +22,10 @@ from ..judging.undefined import orders_of_ties
 from ..models.subject import Inputs, member_of
 from ..records import ModelFailure, Record, Status
 from ..tensors import casting, dense, is_narrow
+from .doubts import Doubts
 
 REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
-_KINK = "rounding moved some gradients, which are right in more bits"
 _MANY_RECOMPILES = 128
-_MARGINAL, _OF_A_KINK = 4, 1000  # times a gradient's bound
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,7 @@ class Probe:
 
     thorough: bool
     needs_recompiling = False  # and so does not apply to an exported model
+    keeps_values = False  # of a variant, since they are what it is about
 
     def variants(self, lab: Lab) -> Variants:
         raise NotImplementedError
@@ -66,10 +63,6 @@ class Probe:
     def compares_metadata(self) -> bool:
         return False
 
-    def stand_in(self, variant: Variant) -> Variant | None:
-        """The same variant with other values, if its values are not what it is about."""
-        return replace(variant, batches=tuple(map(seeded, variant.batches)))
-
 
 def many_recompiles() -> AbstractContextManager[object]:
     """Variants are recompiled far more often than a model in use would be."""
@@ -78,16 +71,6 @@ def many_recompiles() -> AbstractContextManager[object]:
     limits = {name: _MANY_RECOMPILES, f"accumulated_{name}": 8 * _MANY_RECOMPILES}
     patch: AbstractContextManager[object] = config.patch(limits)
     return patch
-
-
-def widened(trial: Trial) -> Trial:
-    """The same in more bits, where rounding hides less."""
-    wide = "float32" if is_narrow(trial.precision) else "float64"
-    wider = trial.cast_to(casting(getattr(torch, wide)), dtype=wide)
-    if wide == "float64":  # its own rounding does not matter, and no reference could tell it
-        tolerance = trial.model.tolerance or torch.finfo(torch.float32).eps
-        wider.model = replace(trial.model, tolerance=tolerance)
-    return wider
 
 
 class Lab:
@@ -141,51 +124,15 @@ class Lab:
         """Unless it is ``lenient`` about recompiles, dynamo's own limit holds."""
         trial = (variant.trial or self.trial).of(variant.batches)
         with many_recompiles() if lenient else torch._dynamo.config.patch({}):
-            record = self._compare(trial, variant, probe)
-            if record is None:
-                return None
-            if not _is_open(record):
-                return self.without_kinks(record, variant, probe)
-            # Rounding may decide the answer here, but not in more bits or on other values.
-            stand_in = probe.stand_in(variant)
-            if stand_in and _is_marginal(record) and is_narrow(trial.precision):
-                again = self._compare(trial.of(stand_in.batches), stand_in, probe)
-                if again and again.status is Status.FAIL_ACCURACY:
-                    return record  # more bits would mean other kernels, and excuse these
-            wider = trial
-            while wider.precision is not torch.float64 and _is_open(record):
-                wider = widened(wider)
-                record = _settled(record, self._compare(wider, variant, probe))
-            if stand_in and record.status is Status.NO_SIGNAL:
-                again = self._compare(trial.of(stand_in.batches), stand_in, probe)
-                record = _settled(record, again)
-        return record
+            doubts = self.doubts(variant, probe)
+            record = doubts.compare(trial)
+            return doubts.of_a_variant(record, trial) if record and record.causes else record
 
-    def without_kinks(self, record: Record, variant: Variant, probe: Probe) -> Record:
-        """One value that rounds to the other side of a ReLU moves every gradient before it.
-
-        Unlike a fault, that shows neither on other values nor on the same ones in more bits. The
-        bound for 16 bits already allows for many such values, so there is little more to excuse.
-        """
-        trial = (variant.trial or self.trial).of(variant.batches)
-        narrow = is_narrow(trial.precision)
-        may_be_one = _is_marginal(record, _MARGINAL if narrow else _OF_A_KINK)
-        if not (may_be_one and trial.precision is not torch.float64 and probe.stand_in(variant)):
-            return record
-        # Values like its own, since quite other ones may leave the faulty part idle.
-        stand_in = replace(variant, batches=tuple(map(other_values, map(rotated, variant.batches))))
-        with many_recompiles():
-            other = self._compare(trial.of(stand_in.batches), stand_in, probe)
-            is_near = other and (
-                other.status is Status.PASS or (_is_marginal(other) and not narrow)
-            )
-            wider = self._compare(widened(trial), variant, probe) if is_near else None
-        if not wider or wider.status is not Status.PASS:
-            return record
-        return replace(record, status=Status.PASS, causes=(), notes=(*record.notes, _KINK))
+    def doubts(self, variant: Variant, probe: Probe) -> Doubts:
+        return Doubts(lambda trial: self._compare(trial, variant, probe), probe.keeps_values)
 
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
-        if self._on_the_cpu and not all(map(self.accepts, variant.batches[:2])):
+        if self._on_the_cpu and not all(map(self.accepts, trial.batches[:2])):
             return None
         trial.notes_layouts = probe.compares_metadata
         try:
@@ -222,27 +169,6 @@ class Lab:
         return trial if refusal is None else None
 
 
-def _is_open(record: Record) -> bool:
-    return record.status is Status.NO_SIGNAL or _is_marginal(record)
-
-
-def _settled(doubt: Record, by: Record | None) -> Record:
-    """A second comparison need not see the tensors that have passed the first."""
-    if by is None or by.status in (Status.PASS, Status.FAIL_ACCURACY):
-        return by or doubt
-    blind, doubted = ({cause.tensor for cause in each.causes} for each in (by, doubt))
-    sees_them = by.status is Status.NO_SIGNAL and blind.isdisjoint(doubted)
-    return replace(by, status=Status.PASS, causes=()) if sees_them else doubt
-
-
-def _is_marginal(record: Record, times: int = _MARGINAL) -> bool:
-    """On equal values, a gradient's terms all round the same way, which nudging does not show."""
-    return record.status is Status.FAIL_ACCURACY and all(
-        cause.role == "gradient" and (cause.error or math.inf) <= times * (cause.bound or 0)
-        for cause in record.causes
-    )
-
-
 def _is_not_meant_for(record: Record, eager: Observation) -> bool:
     """An input that eager itself answers with NaN, where only the NaN differ."""
     lost = {
@@ -261,12 +187,9 @@ def _orders_ties_otherwise(trial: Trial, compiled: Observation) -> bool:
 
 
 def _refusal(trial: Trial, batch: Inputs) -> Exception | None:
-    call: Call = Eager()
     try:
-        with trial.lent(watching=True), call.running():
-            inputs = trial.fresh_inputs(batch)
-            with trial.context():
-                call(member_of(trial.subject.module, batch), inputs)
+        with trial.lent(watching=True):
+            trial.call_eagerly(member_of(trial.subject.module, batch), batch)
         devices.synchronize(trial.settings.device)
     except Exception as error:
         return error

@@ -20,7 +20,8 @@ from ..protocol import EXPORTERS
 from ..records import Cause, ModelFailure, Record, Status
 from ..tensors import is_narrow
 from .blocks import Block, as_one, called_blocks, groups_of, materialise
-from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles, widened
+from .doubts import widened
+from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles
 from .taps import Taps
 
 _MOST_FRAMES = 100  # well within the recompile limit, past which eager would run

@@ -29,6 +29,8 @@ _CHECKS = ("_meta_registrations.py", "_refs", "_decomp", "_prims", "_prims_commo
 
 
 class Values(Probe):
+    keeps_values = True
+
     def variants(self, lab: Lab) -> Variants:
         tensors = editable(lab.example)
         for name, tensor in tensors.items():
@@ -38,9 +40,6 @@ class Values(Probe):
         if len(real) > 1:
             rounded = {name: _rounded(tensor) for name, tensor in real.items()}
             yield Variant("every input rounded to halves", (replaced(lab.example, rounded),))
-
-    def stand_in(self, variant: Variant) -> None:
-        return None
 
 
 def _rounded(tensor: Tensor) -> Tensor:

@@ -22,8 +22,7 @@ _NUMBERS = "numbers"  # of the samples in a check, among its measurements
 
 
 class _AsGiven(Probe):
-    def stand_in(self, variant: Variant) -> None:
-        return None
+    keeps_values = True
 
 
 def run(
