@@ -70,16 +70,14 @@ def _behind(value: Any) -> Any:
     kind = type(value)
     if kind in (BuiltinMethodType, MethodWrapperType):
         return value.__self__
-    if kind is ContextVar:
-        with suppress(LookupError):
-            return value.get()
-    elif kind in weakref.ProxyTypes or issubclass(kind, weakref.ref):
-        with suppress(ReferenceError):
-            target = value.__repr__.__self__ if kind in weakref.ProxyTypes else value()
-            # How long a tensor lives is the compiler's business.
-            return None if isinstance(target, torch.Tensor) else target
-    else:
+    if kind not in (ContextVar, *weakref.ProxyTypes) and not issubclass(kind, weakref.ref):
         return value
+    with suppress(LookupError, ReferenceError):  # it leads to nothing
+        if kind is ContextVar:
+            return value.get()
+        target = value.__repr__.__self__ if kind in weakref.ProxyTypes else value()
+        # How long a tensor lives is the compiler's business.
+        return None if isinstance(target, torch.Tensor) else target
     return None
 
 
