@@ -27,6 +27,8 @@ _LIMIT_HIT = re.compile(
 _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)|# (\S+\.py):(\d+) in')
 _VALUE = re.compile(r"(?<=== ).*|(?<![\w.])-?\d[\w.+-]*")
 _MOST_GUARDS = 10
+# All that dynamo says of a break in a property, an operator or a `try`, at the caller's last line.
+_NO_RESUMING = "step_unsupported"
 
 
 class Evidence:
@@ -99,9 +101,10 @@ class Evidence:
         def noted(*args: Any, **kwargs: Any) -> Any:
             self._conversions += 1
             reasons = torch._dynamo.utils.graph_break_reasons
-            known = len(reasons)
+            known, refusals = len(reasons), list[tuple[str, Sequence[FrameSummary]]]()
             try:
-                return convert(*args, **kwargs)
+                with _noting_refusals(refusals):
+                    return convert(*args, **kwargs)
             except (exc.Unsupported, exc.UserError) as error:
                 if not _LIMIT_HIT.match(str(error)):
                     self._note_break(error, getattr(error, "real_stack", None))
@@ -112,7 +115,10 @@ class Evidence:
                 raise
             finally:
                 for found in reasons[known:]:
-                    self._note_break(found.reason, found.user_stack)
+                    if found.reason == _NO_RESUMING and refusals:
+                        self._note_break(*refusals[-1])
+                    else:
+                        self._note_break(found.reason, found.user_stack)
 
         return noted
 
@@ -128,6 +134,23 @@ class Evidence:
         where = f"{short(frame.filename)}:{frame.lineno}"
         site = Site(_first_line(reason), where, (frame.line or "").strip())
         self._breaks.setdefault((last.filename, last.lineno, last.colno), site)
+
+
+@contextmanager
+def _noting_refusals(refusals: list[tuple[str, Sequence[FrameSummary]]]) -> Iterator[None]:
+    """Each thing that dynamo cannot trace, with the model's stack."""
+
+    def noting(create: Callable[..., None]) -> Callable[..., None]:
+        def noted(error: Any, *args: Any, **kwargs: Any) -> None:
+            create(error, *args, **kwargs)
+            refusals.append((str(error), error.real_stack))
+
+        return noted
+
+    with ExitStack() as undo:
+        for kind in (exc.Unsupported, exc.UserError):
+            undo.enter_context(mock.patch.object(kind, "__init__", noting(kind.__init__)))
+        yield
 
 
 def compile_seconds() -> float:

@@ -515,6 +515,45 @@ def test_one_graph_break_is_one(model, breaks):
     assert record.counters["breaks"] == len(record.breaks) == breaks
 
 
+class Talkative:
+    @property
+    def scale(self):
+        print(end="")
+        return 2
+
+    def __getitem__(self, x):
+        return noisy(x)
+
+    def __add__(self, x):
+        return noisy(x)
+
+
+def guarded(x, _):
+    try:
+        return noisy(x)
+    except KeyError:
+        return x
+
+
+@pytest.mark.parametrize(
+    "use", [lambda x, it: x * it.scale, lambda x, it: it[x], lambda x, it: x * (it + 1), guarded]
+)
+def test_a_break_that_is_not_behind_a_plain_call_is_one_too_and_at_its_cause(use):
+    talkative = Talkative()
+
+    def model(x):
+        y = x.sin().cos()
+        return use(y, talkative).exp()
+
+    def direct(x):
+        y = x.sin().cos()
+        return y * talkative.scale
+
+    for subject in (model, direct):
+        (site,) = checked(subject).breaks
+        assert site.code == 'print(end="")' and "builtin" in site.reason
+
+
 def test_recompiles_are_counted_under_fullgraph():
     def script(model):
         return [model(rows(), "a" * length) for length in (1, 2, 3)]
