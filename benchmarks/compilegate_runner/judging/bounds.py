@@ -64,7 +64,12 @@ def margin(count: int) -> float:
 
 
 def finite(tensor: Tensor) -> Tensor:
-    return dense(tensor).double().nan_to_num(0.0, 0.0, 0.0)
+    return _wide_copy(tensor).nan_to_num_(0.0, 0.0, 0.0)
+
+
+def _wide_copy(tensor: Tensor) -> Tensor:
+    """To be changed in place: of a language model's logits, each further copy takes gigabytes."""
+    return dense(tensor).to(torch.float64, copy=True)
 
 
 class Bound:
@@ -117,7 +122,7 @@ class Bound:
         return error if self._leeway is None else (error.abs_() - self._leeway).clamp_(min=0)
 
     def _raw_error(self, tensor: Tensor) -> Tensor:
-        error = (dense(tensor).double() - self.reference).nan_to_num_(0.0, 0.0, 0.0)
+        error = _wide_copy(tensor).sub_(self.reference).nan_to_num_(0.0, 0.0, 0.0)
         return error.mul_(self._shrink)
 
     def _magnitudes(self) -> Tensor:
@@ -140,13 +145,14 @@ class Bound:
     def _worst_element(self, error: Tensor) -> Excess | None:
         magnitude = self._magnitudes()
         shared = 2 * margin(error.numel()) * self.noise.peak + self.slack
-        bounds = (magnitude + 4 * _typical(magnitude)).mul_(self.floor).add_(shared).flatten()
-        errors = error.abs().flatten()
-        index = int((errors - bounds).argmax())
-        if errors[index] <= bounds[index]:
+        bounds = magnitude.add_(4 * _typical(magnitude)).mul_(self.floor).add_(shared).flatten()
+        over = error.abs_().flatten().sub_(bounds)
+        index = int(over.argmax())
+        if over[index] <= 0:
             return None
+        bound = float(bounds[index])
         position = [int(each) for each in torch.unravel_index(torch.tensor(index), error.shape)]
-        return Excess(f"error at {position}", float(errors[index]), float(bounds[index]))
+        return Excess(f"error at {position}", float(over[index]) + bound, bound)
 
 
 def _is_a_wider_mask(reference: Tensor, eager: Tensor) -> Tensor:
