@@ -385,6 +385,33 @@ def test_layers_tries_lazy_layers_and_leaves_them_lazy():
     assert isinstance(model[0][0], nn.LazyLinear)
 
 
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(8)
+
+    def forward(self, x, branch):
+        return x + branch(self.norm(x))
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.linear = Residual(), Residual(), nn.Linear(8, 8)
+
+    def forward(self, x):
+        return self.second(self.first(x, self.linear), lambda y: y.tanh())
+
+
+@pytest.mark.parametrize(("backend", "tried"), [("eager", 3), ("export", 1)])
+def test_layers_drops_a_block_that_cannot_be_exported_by_itself(backend, tried):
+    subject = subject_of((Branches(), (rows(),)), "test", has_script=False)
+    row = Model("m", "call", "", probes=("layers",), thorough=("layers",))
+    trial = Trial(subject, row, Settings(backend=backend))
+    (probe,) = run_probes(trial, Record("m", Status.PASS), Compiler(backend)).probes
+    assert (probe.status, probe.measurements["tried"]) == (Status.PASS, tried), probe.causes
+
+
 def widening(*extra):
     blocks = [nn.Sequential(nn.Linear(size, size + 1), nn.Tanh()) for size in range(8, 14)]
     return nn.Sequential(*blocks, *extra).bfloat16(), (rows().bfloat16(),)

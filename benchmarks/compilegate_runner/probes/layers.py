@@ -104,7 +104,9 @@ def _check(lab: Lab, shared: _Shared, trial: Trial, path: str) -> Record | None:
             with failing_as(Status.INFRA_ERROR):
                 record = Judge(trial.of([restarted])).compare(seen)
         except ModelFailure as failure:
-            return None if failure.status in REFUSALS else failure.record(path)
+            # The whole model was exported, but its parts may pass each other more than data.
+            is_ours = failure.status is Status.FAIL_TO_RUN and trial.settings.backend in EXPORTERS
+            return None if is_ours or failure.status in REFUSALS else failure.record(path)
     return replace(record, causes=tuple(_named(record, tapped.values, trial, path)))
 
 
