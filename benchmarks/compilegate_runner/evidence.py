@@ -143,7 +143,7 @@ def _noting_refusals(refusals: list[tuple[str, Sequence[FrameSummary]]]) -> Iter
     def noting(create: Callable[..., None]) -> Callable[..., None]:
         def noted(error: Any, *args: Any, **kwargs: Any) -> None:
             create(error, *args, **kwargs)
-            refusals.append((str(error), error.real_stack))
+            refusals.append((str(error), getattr(error, "real_stack", ())))
 
         return noted
 
