@@ -207,6 +207,11 @@ class Compiled(Call):
         finally:
             self._frames_in_first_call = self.evidence.model_frames()
 
+    @property
+    def awaits_export(self) -> bool:
+        """As it still does after an export that has failed."""
+        return self._backend in EXPORTERS and self._call is None
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """With nothing in force that would put another backend in the place of ours."""

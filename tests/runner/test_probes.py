@@ -412,6 +412,18 @@ def test_layers_drops_a_block_that_cannot_be_exported_by_itself(backend, tried):
     assert (probe.status, probe.measurements["tried"]) == (Status.PASS, tried), probe.causes
 
 
+def test_layers_fails_a_block_that_is_exported_and_then_raises(monkeypatch):
+    def broken(*args, **kwargs):
+        raise RuntimeError("a kernel is missing")
+
+    monkeypatch.setattr(torch.export.ExportedProgram, "module", lambda _: broken)
+    subject = subject_of((Branches(), (rows(),)), "test", has_script=False)
+    row = Model("m", "call", "", probes=("layers",), thorough=("layers",))
+    trial = Trial(subject, row, Settings(backend="export"))
+    (probe,) = run_probes(trial, Record("m", Status.PASS), Compiler("export")).probes
+    assert probe.status is Status.FAIL_TO_RUN and "a kernel is missing" in probe.cause
+
+
 def widening(*extra):
     blocks = [nn.Sequential(nn.Linear(size, size + 1), nn.Tanh()) for size in range(8, 14)]
     return nn.Sequential(*blocks, *extra).bfloat16(), (rows().bfloat16(),)

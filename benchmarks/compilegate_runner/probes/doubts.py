@@ -45,7 +45,7 @@ class Doubts:
         """Training in float16 scales its loss, since kernels lose tiny gradients in unlike ways."""
         record = settle(record, trial)
         is_float16 = trial.precision is torch.float16
-        if not (is_float16 and _is_marginal(record, _FAR) and (scaled := _scaled(trial))):
+        if not (is_float16 and _only_gradients_within(record, _FAR) and (scaled := _scaled(trial))):
             return record
         again = self.compare(scaled)
         if not again or settle(again, scaled).status is not Status.PASS:
@@ -77,7 +77,7 @@ class Doubts:
         bound for 16 bits already allows for many such values, so there is little more to excuse.
         """
         narrow = is_narrow(trial.precision)
-        may_be_one = _is_marginal(record, _MARGINAL if narrow else _FAR)
+        may_be_one = _only_gradients_within(record, _MARGINAL if narrow else _FAR)
         if not may_be_one or trial.precision is torch.float64:
             return record
         other = self._on_like_values(trial)
@@ -138,8 +138,12 @@ def _as_to(doubt: Record, second: Record | None) -> Record | None:
     return replace(second, status=second.status if causes else Status.PASS, causes=causes)
 
 
-def _is_marginal(record: Record, times: int = _MARGINAL) -> bool:
+def _is_marginal(record: Record) -> bool:
     """On equal values, a gradient's terms all round the same way, which nudging does not show."""
+    return _only_gradients_within(record, _MARGINAL)
+
+
+def _only_gradients_within(record: Record, times: int) -> bool:
     return record.status is Status.FAIL_ACCURACY and all(
         cause.role == "gradient" and (cause.error or math.inf) <= times * (cause.bound or 0)
         for cause in record.causes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -124,11 +124,18 @@ class Lab:
         """Unless it is ``lenient`` about recompiles, dynamo's own limit holds."""
         trial = (variant.trial or self.trial).of(variant.batches)
         with many_recompiles() if lenient else torch._dynamo.config.patch({}):
-            doubts = self.doubts(variant, probe)
+            doubts = self._doubts(variant, probe)
             record = doubts.compare(trial)
             return doubts.of_a_variant(record, trial) if record and record.causes else record
 
-    def doubts(self, variant: Variant, probe: Probe) -> Doubts:
+    def reconsider(self, record: Record) -> Record:
+        """The example's failure, unless further comparisons show that rounding has caused it."""
+        steps = self.trial.of(replace(batch, made="") for batch in self.trial.batches)  # as given
+        doubts = self._doubts(Variant("", ()), Probe(thorough=False))
+        with many_recompiles():
+            return doubts.of_the_example(record, steps)
+
+    def _doubts(self, variant: Variant, probe: Probe) -> Doubts:
         return Doubts(lambda trial: self._compare(trial, variant, probe), probe.keeps_values)
 
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:

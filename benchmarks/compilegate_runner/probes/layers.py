@@ -97,16 +97,17 @@ def _check(lab: Lab, shared: _Shared, trial: Trial, path: str) -> Record | None:
         return None
     # A CUDA graph would be recorded anew for each block's weights, and never replayed.
     with many_recompiles(), torch._inductor.config.patch({"triton.cudagraphs": False}):
+        compiled = _compiled(lab, shared, trial)
         try:
             with failing_as(Status.FAIL_TO_RUN):
-                seen = trial.observe(tapped := _Tapped(_compiled(lab, shared, trial)))
+                seen = trial.observe(tapped := _Tapped(compiled))
             restarted = replace(trial.batches[0], args=(tapped.values, *trial.batches[0].args[1:]))
             with failing_as(Status.INFRA_ERROR):
                 record = Judge(trial.of([restarted])).compare(seen)
         except ModelFailure as failure:
             # The whole model was exported, but its parts may pass each other more than data.
-            is_ours = failure.status is Status.FAIL_TO_RUN and trial.settings.backend in EXPORTERS
-            return None if is_ours or failure.status in REFUSALS else failure.record(path)
+            is_dropped = compiled.awaits_export or failure.status in REFUSALS
+            return None if is_dropped else failure.record(path)
     return replace(record, causes=tuple(_named(record, tapped.values, trial, path)))
 
 

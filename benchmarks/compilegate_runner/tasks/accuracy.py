@@ -17,7 +17,7 @@ from ..judging.scripts import ScriptTrial
 from ..judging.signal import first_eager_run
 from ..judging.trial import ENLIVENED, Trial
 from ..nests import leaves, map_tensors
-from ..probes.lab import Lab, Probe, Variant, many_recompiles
+from ..probes.lab import Lab
 from ..probes.running import run_probes
 from ..processes.notes import Note
 from ..processes.sharing import SharedWork
@@ -77,11 +77,7 @@ def _examples(
         shared.take(helping.REFERENCE)  # which would now come too late
     lab = Lab(trial, compiler, compiled, lambda _: None)
     if record.causes:
-        steps = trial.of(replace(batch, made="") for batch in trial.batches)  # as given
-        with many_recompiles():
-            doubts = lab.doubts(Variant("", ()), Probe(thorough=False))
-            record = doubts.of_the_example(record, steps)
-        record = _unless_idle(trial, compiled, judge.unless_blind(record))
+        record = _unless_idle(trial, compiled, judge.unless_blind(lab.reconsider(record)))
     if record.status is Status.PASS and trial.settings.batch_invariant:
         with trial.lent(), compiled.running():
             record = _check_batch_invariance(trial, compiled, record)
