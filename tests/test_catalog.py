@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from compilegate import UsageError
 from compilegate.catalog.plan import make_plan
 from compilegate.catalog.project import load_project
+from compilegate.catalog.selection import EmptySelection
 from compilegate.catalog.suites import split
 from compilegate.options.derived import settings_of, spell
 from compilegate.options.flags import parse_flags
@@ -170,6 +171,31 @@ def test_every_session_can_be_planned():
     for config in PROJECT.configs.values():
         for shard in range(1, config.shards + 1):
             assert make_plan(PROJECT, config, shard, Options()).runs
+
+
+SMOKE = "inductor_torchbench_smoketest_perf"
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "shard", "models"),
+    [
+        (SMOKE, "--only DistillGPT2 --only resnet50", 1, "resnet50 DistillGPT2"),
+        (SMOKE, "--filter fnet", 1, "GoogleFnet"),
+        (SMOKE, "--exclude-exact resnet50 -x bert -x long", 1, "DistillGPT2 GoogleFnet"),
+        ("cachebench", "--only llama", 1, "llama llama"),
+        ("cachebench", "--only alexnet --training", 1, "alexnet alexnet"),
+        ("inductor_torchbench", "--filter llama", 2, "llama"),
+    ],
+)
+def test_flags_that_narrow_a_session_may_empty_some_runs(config, flags, shard, models):
+    runs = plan(config, *flags.split(), shard=shard).runs
+    assert [run.models for run in runs] == [[name] for name in models.split()]
+
+
+@pytest.mark.parametrize("flags", ["--only llama", "--filter llama"])
+def test_a_session_whose_runs_are_all_empty_is_refused(flags):
+    with pytest.raises(EmptySelection):
+        plan("cachebench", *flags.split(), shard=2)
 
 
 def test_a_cuda_config_on_the_cpu_follows_the_cpu_rule():

@@ -90,9 +90,10 @@ def _run_shard(
 
 
 def _run_all_shards(project: Project, config: Config, session: nox.Session) -> int:
-    """Every shard runs even after a red one. Named models belong to no shard, so they run once."""
+    """Every shard runs even after a red one. A named model runs once, unless runs list it."""
     user = parse_flags(session.posargs)
-    shards, statuses = 1 if user.only else config.shards, []
+    once = user.only and config.listed_models.isdisjoint(user.only)
+    shards, statuses = 1 if once else config.shards, []
     for shard in range(1, shards + 1):
         try:
             statuses.append(_run_shard(project, config, shard, session))

@@ -133,6 +133,10 @@ class Config:
     def shards(self) -> int:
         return self.row.shards
 
+    @property
+    def listed_models(self) -> set[str]:
+        return {name for run in self.runs for name in run.options.only}
+
     def session(self, shard: int) -> str:
         return f"{self.name}-{shard}" if self.name else self.row.suite
 

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from compilegate_runner.protocol import EXPORTERS, RECORDED
 
@@ -94,10 +95,37 @@ def make_plan(project: Project, config: Config, shard: int, user: Options) -> Pl
             f"these options select none of the runs of {config.session(shard)}. Drop some."
         )
     if config.row.watch is None:
-        planned = tuple(_plan_run(project, config, run, user) for run in chosen)
+        planned = tuple(_plan_runs(project, config, chosen, user))
     else:
         planned = tuple(_plan_watching(project, config, shard, runs[0], chosen, user))
     return Plan(config, shard, planned, tuple(notices), _overrides(project, config, shard, user))
+
+
+def _plan_runs(
+    project: Project, config: Config, runs: list[Run], user: Options
+) -> list[PlannedRun]:
+    """A run that the user's flags leave without a model is left out, unless all are."""
+    planned, emptied = [], []
+    for run in runs:
+        try:
+            planned.append(_plan_run(project, config, run, _as_for(run, config, user)))
+        except EmptySelection as error:
+            emptied.append(error)
+    if emptied and not (planned and user.narrowed):
+        raise emptied[0]
+    return planned
+
+
+def _as_for(run: Run, config: Config, user: Options) -> Options:
+    """Where runs list their models, the name of such a model is meant only for its own runs."""
+    others = config.listed_models.difference(run.options.only) if run.options.only else set()
+    own: dict[str, Any] = {
+        key: tuple(name for name in getattr(user, key) if name not in others)
+        for key in user.keeping("only", "exclude_exact").chosen
+    }
+    if user.only and not own["only"]:
+        raise EmptySelection("the models of --only are in other runs. Choose another run or shard.")
+    return user | Options(**own)
 
 
 def _plan_watching(
