@@ -52,6 +52,22 @@ def ruling(trial, change=lambda output: output):
     return judge.rule(trial.observe(Calling(lambda *call: change(Call()(*call)))))
 
 
+def too_large_for_fp64(x):
+    if x.dtype is torch.float64:
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return (4 * x).sin()
+
+
+@pytest.mark.parametrize(("gain", "status"), [(1.03, Status.PASS), (1.5, Status.FAIL_ACCURACY)])
+def test_only_a_timed_run_goes_on_if_fp64_does_not_fit(gain, status):
+    x = torch.linspace(-1, 1, 32).view(4, 8).bfloat16()
+    timed = trial_of(too_large_for_fp64, x, dtype="bfloat16", task="performance")
+    record = ruling(timed, lambda output: output * gain)
+    assert record.status is status and "no fp64 reference" in record.notes[0]
+    with pytest.raises(ModelFailure, match="the fp64 reference ran out of memory"):
+        ruling(trial_of(too_large_for_fp64, x, dtype="bfloat16"), lambda output: output * gain)
+
+
 @given(shapes, scales, seeds)
 def test_other_rounding_is_within_the_bound_on_any_scale(shape, scale, seed):
     bound, eager = bound_around(shape, scale, seed)

@@ -187,7 +187,9 @@ class References:
         try:
             return in_fp64(self._trial, self._eager)
         except Exception as error:
-            _refuse_lack_of_memory(error, "the fp64 reference")
+            # A timed model is alone on its device, with a batch that may be chosen to fill it.
+            if not self._trial.settings.timed:
+                _refuse_lack_of_memory(error, "the fp64 reference")
             self.notes = (f"no fp64 reference: {shortened(cause_of(error).text, 100)}",)
             return {}
 
