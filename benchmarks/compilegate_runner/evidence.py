@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from traceback import FrameSummary
+from traceback import FrameSummary, extract_tb
 from types import CodeType
 from typing import Any
 from unittest import mock
@@ -29,6 +29,7 @@ _VALUE = re.compile(r"(?<=== ).*|(?<![\w.])-?\d[\w.+-]*")
 _MOST_GUARDS = 10
 # All that dynamo says of a break in a property, an operator or a `try`, at the caller's last line.
 _NO_RESUMING = "step_unsupported"
+_BACKEND_GAVE_UP = "Backend compiler"
 
 
 class Evidence:
@@ -101,13 +102,13 @@ class Evidence:
         def noted(*args: Any, **kwargs: Any) -> Any:
             self._conversions += 1
             reasons = torch._dynamo.utils.graph_break_reasons
-            known, refusals = len(reasons), list[tuple[str, Sequence[FrameSummary]]]()
+            known, refusals = len(reasons), list[Exception]()
             try:
                 with _noting_refusals(refusals):
                     return convert(*args, **kwargs)
             except (exc.Unsupported, exc.UserError) as error:
                 if not _LIMIT_HIT.match(str(error)):
-                    self._note_break(error, getattr(error, "real_stack", None))
+                    self._note_break(error, _stack_of(error))
                 raise
             except Exception as error:
                 if torch._dynamo.config.suppress_errors:
@@ -116,13 +117,13 @@ class Evidence:
             finally:
                 for found in reasons[known:]:
                     if found.reason == _NO_RESUMING and refusals:
-                        self._note_break(*refusals[-1])
+                        self._note_break(refusals[-1], _stack_of(refusals[-1]))
                     else:
                         self._note_break(found.reason, found.user_stack)
 
         return noted
 
-    def _note_break(self, reason: object, stack: Sequence[FrameSummary] | None) -> None:
+    def _note_break(self, reason: object, stack: Sequence[FrameSummary]) -> None:
         """It is placed at the innermost line of the user's packages, if it passes through one."""
         if not stack:
             return
@@ -136,14 +137,22 @@ class Evidence:
         self._breaks.setdefault((last.filename, last.lineno, last.colno), site)
 
 
+def _stack_of(error: Exception) -> Sequence[FrameSummary]:
+    """Where a backend gave up on a whole graph, dynamo knows no line. The backend's error does."""
+    if not (error.__cause__ and str(error).startswith(_BACKEND_GAVE_UP)):
+        return getattr(error, "real_stack", None) or ()
+    stack = extract_tb(error.__cause__.__traceback__)
+    return [frame for frame in stack if not _is_ours(frame.filename)] or stack
+
+
 @contextmanager
-def _noting_refusals(refusals: list[tuple[str, Sequence[FrameSummary]]]) -> Iterator[None]:
-    """Each thing that dynamo cannot trace, with the model's stack."""
+def _noting_refusals(refusals: list[Exception]) -> Iterator[None]:
+    """The latest thing that dynamo could not trace."""
 
     def noting(create: Callable[..., None]) -> Callable[..., None]:
         def noted(error: Any, *args: Any, **kwargs: Any) -> None:
             create(error, *args, **kwargs)
-            refusals.append((str(error), getattr(error, "real_stack", ())))
+            refusals[:] = [error]
 
         return noted
 

@@ -554,6 +554,28 @@ def test_a_break_that_is_not_behind_a_plain_call_is_one_too_and_at_its_cause(use
         assert site.code == 'print(end="")' and "builtin" in site.reason
 
 
+def test_a_graph_that_the_backend_gives_up_on_is_one_break_at_its_cause():
+    @torch.library.custom_op("compilegate_tests::scaled", mutates_args=())
+    def scaled(x: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
+        return x * gain
+
+    def backward(context, gradient):
+        is_small = context.saved_tensors[0].item() < 1
+        return gradient * (0.5 if is_small else 2), None
+
+    scaled.register_fake(lambda x, _: torch.empty_like(x))
+    scaled.register_autograd(
+        backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[1])
+    )
+    weight, gain = torch.ones(8, requires_grad=True), torch.tensor(2.0)
+
+    def inner(x):
+        return scaled(x * weight, gain).cos()
+
+    (site,) = checked(lambda x: inner(x.sin()).exp(), backend="aot_eager").breaks
+    assert site.code.startswith("is_small = ") and "Backend compiler" in site.reason
+
+
 def test_recompiles_are_counted_under_fullgraph():
     def script(model):
         return [model(rows(), "a" * length) for length in (1, 2, 3)]
