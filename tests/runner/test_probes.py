@@ -368,6 +368,37 @@ def test_layers_names_a_wrong_gradient_in_its_block():
     assert {cause.place for cause in probe.causes} == {"7.linear", "7"}
 
 
+class Kinked(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(32, 32), nn.BatchNorm1d(32), nn.Hardswish())
+
+
+def layers_in_amp(blocks, backend):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(Kinked() for _ in range(blocks)))
+    subject = subject_of((model, (torch.randn(16, 32),)), "test", has_script=False)
+    settings = Settings(mode="training", dtype="amp")
+    trial = Trial(subject, Model("m", "call", "", probes=("layers",)), settings)
+    return run_probes(trial, Record("m", Status.PASS), Compiler(backend)).probes[0]
+
+
+def test_layers_passes_a_block_whose_value_rounds_onto_a_kink():
+    probe = layers_in_amp(18, "inductor")
+    assert (probe.status, probe.measurements["tried"]) == (Status.PASS, 18), probe.causes
+
+
+def test_layers_fails_a_gradient_that_is_wrong_on_any_values_in_16_bits_alone():
+    def backend(graph, inputs):
+        def run(*args):
+            gain = 0.03 * torch.is_autocast_enabled("cpu")
+            return graph(*(x + gain * (x - x.detach()) if x.requires_grad else x for x in args))
+
+        return run
+
+    probe = layers_in_amp(2, backend)
+    assert {(c.variant, c.role) for c in probe.causes} == {(f"block {n}", "gradient") for n in "01"}
+
+
 class OwnParameters(nn.Linear):
     def parameters(self):
         return [self.weight]

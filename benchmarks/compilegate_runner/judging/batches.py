@@ -48,6 +48,16 @@ def rotated(batch: Inputs) -> Inputs:
     return _refilled(batch, rotate)
 
 
+def shifted(batch: Inputs, by: int) -> Inputs:
+    """The same real numbers, which now meet other weights whichever dimension has the channels."""
+
+    def shift(tensor: Tensor, _: torch.Generator) -> Tensor:
+        dims = list(range(tensor.dim()))
+        return tensor.roll([by] * len(dims), dims) if dims and is_real(tensor) else tensor
+
+    return _refilled(batch, shift)
+
+
 def seeded(batch: Inputs) -> Inputs:
     """Real numbers between 0 and 1, which most models take, and whole ones in their own range."""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..judging.batches import other_values, rotated, seeded
+from ..judging.batches import other_values, rotated, seeded, shifted
 from ..judging.trial import Trial
 from ..records import Record, Status
 from ..tensors import casting, dense, is_narrow
@@ -19,6 +19,7 @@ _UNDERFLOW = "some gradients underflow in float16, and are right once the loss i
 _ILL_CONDITIONED = "rounding moves some tensors too far to tell, and they are right on other values"
 _MARGINAL, _FAR = 4, 1000  # times a gradient's bound
 _LOSS_SCALES = (2**12, 2**8, 2**4)
+_SHIFTS = (1, 2, 3)
 _HEADROOM = 16  # with which a scale reaches the first one of a GradScaler
 
 
@@ -38,6 +39,12 @@ class Doubts:
 
     def of_a_variant(self, record: Record, trial: Trial) -> Record:
         return self._without_underflow(record, trial, self._in_more_bits)
+
+    def of_a_block(self, record: Record, trial: Trial) -> Record:
+        if record.status is not Status.NO_SIGNAL:
+            return self._without_underflow(record, trial, self._without_lone_kinks)
+        wider = self.compare(widened(trial))
+        return wider if wider and wider.status is not Status.FAIL_TO_RUN else record
 
     def _without_underflow(
         self, record: Record, trial: Trial, settle: Callable[[Record, Trial], Record]
@@ -82,8 +89,24 @@ class Doubts:
             return record
         other = self._on_like_values(trial)
         is_near = other and (other.status is Status.PASS or (_is_marginal(other) and not narrow))
-        wider = _as_to(record, self.compare(widened(trial))) if is_near else None
-        return _excused(record, _KINK) if wider and wider.status is Status.PASS else record
+        return self._unless_right_in_more_bits(record, trial) if is_near else record
+
+    def _without_lone_kinks(self, record: Record, trial: Trial) -> Record:
+        """A block's references seldom meet a kink, so its bounds allow for none.
+
+        Other values may meet one of their own, but a fault shows on all of them.
+        """
+        if not _only_gradients_within(record, _FAR) or trial.precision is torch.float64:
+            return record
+        for by in _SHIFTS:
+            batches = (other_values(shifted(batch, by)) for batch in trial.batches)
+            if _passes(record, self.compare(trial.of(batches))):
+                return self._unless_right_in_more_bits(record, trial)
+        return record
+
+    def _unless_right_in_more_bits(self, record: Record, trial: Trial) -> Record:
+        is_right = _passes(record, self.compare(widened(trial)))
+        return _excused(record, _KINK) if is_right else record
 
     def _on_like_values(self, trial: Trial) -> Record | None:
         """Quite other ones may leave a faulty part idle."""
@@ -136,6 +159,11 @@ def _as_to(doubt: Record, second: Record | None) -> Record | None:
     doubted = {cause.tensor for cause in doubt.causes}
     causes = tuple(cause for cause in second.causes if cause.tensor in doubted)
     return replace(second, status=second.status if causes else Status.PASS, causes=causes)
+
+
+def _passes(doubt: Record, second: Record | None) -> bool:
+    second = _as_to(doubt, second)
+    return bool(second and second.status is Status.PASS)
 
 
 def _is_marginal(record: Record) -> bool:

@@ -20,7 +20,7 @@ from ..protocol import EXPORTERS
 from ..records import Cause, ModelFailure, Record, Status
 from ..tensors import is_narrow
 from .blocks import Block, as_one, called_blocks, groups_of, materialise
-from .doubts import widened
+from .doubts import Doubts
 from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles
 from .taps import Taps
 
@@ -71,11 +71,9 @@ class Layers(Probe):
             return Record(variant.name, Status.PASS)
         lab.announce(variant.name)
         trial = _trial(lab.trial, shared.taps, block)
-        record = _check(lab, shared, trial, block.path)
-        if record and record.status is Status.NO_SIGNAL:
-            wider = _check(lab, shared, widened(trial), block.path)
-            return wider if wider and wider.status is not Status.FAIL_TO_RUN else record
-        return record
+        doubts = Doubts(lambda other: _check(lab, shared, other, block.path))
+        record = doubts.compare(trial)
+        return doubts.of_a_block(record, trial) if record and record.causes else record
 
 
 def _pass_together(lab: Lab, shared: _Shared, group: list[Block]) -> bool:
