@@ -48,6 +48,16 @@ def test_models_see_an_allowlist_and_the_hubs_token_only_to_download(flags, more
     assert seen.keys() & SHELL.keys() == {"PATH", "TORCH_LOGS", "https_proxy", *more}
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_set"),
+    [("--accuracy", True), ("--performance", False), ("--performance --deterministic", True)],
+)
+def test_a_timed_model_gets_cublas_setting_only_if_it_must_be_deterministic(flags, is_set):
+    (planned,) = make_plan(PROJECT, PROJECT.bench("timm"), 1, parse_flags(flags.split())).runs
+    seen = worker_environ(SimpleNamespace(environ=dict), planned)
+    assert ("CUBLAS_WORKSPACE_CONFIG" in seen) is is_set
+
+
 @given(st.integers(16, len(TOKEN)), st.integers(16, len(TOKEN)))
 def test_a_secret_that_was_cut_short_is_still_hidden(first, second):
     assert redact(f"a {TOKEN[:first]} b {TOKEN[:second]}", {"A_TOKEN": TOKEN}) == "a *** b ***"

@@ -32,7 +32,6 @@ _FOR_TESTS = ("CI", "PYTEST_*")
 _FOR_DOWNLOADS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "*_PROXY", "*_proxy")
 _DEFAULTS = MappingProxyType(
     {
-        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # the usual check makes CUDA unusable after a fork
         "THP_MEM_ALLOC_ENABLE": "1",  # large tensors otherwise spend their time in page faults
         "PYTHONHASHSEED": "0",
@@ -91,6 +90,9 @@ def worker_environ(env: Environment, planned: PlannedRun) -> dict[str, str]:
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(shell_safe(Path(folder)))
     if options.task != "performance":  # a spinning thread would take a neighbouring worker's core
         variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if options.task != "performance" or options.deterministic:
+        # torch parses this anew for every product, which slows eager but not a CUDA graph.
+        variables.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if options.device == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
     if options.task == "compile_cost" or options.with_compile_cost:
