@@ -198,6 +198,12 @@ def test_a_session_whose_runs_are_all_empty_is_refused(flags):
         plan("cachebench", *flags.split(), shard=2)
 
 
+@pytest.mark.parametrize(("config", "runs"), [("amp_freezing", False), ("freezing", True)])
+def test_a_model_is_skipped_only_in_the_dtype_that_its_row_names(config, runs):
+    (run,) = plan(f"cpu_inductor_{config}_torchbench", shard=2).runs
+    assert ("hf_BigBird" in run.models) is runs
+
+
 def test_a_cuda_config_on_the_cpu_follows_the_cpu_rule():
     (run,) = plan("inductor_timm", "--device=cpu").runs
     assert (run.options.mode, run.options.dtype) == ("inference", "float32")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..options.table import Mode, Options
+from ..options.table import Dtype, Mode, Options
 from ..support.tables import Count, Number, Positive, Table, described
 
 
@@ -18,9 +18,10 @@ class Skip:
     mode: Literal[Mode, ""] = described("", "Only in this mode.")
     device: str = described("", "Only on this device.")
     backend: str = described("", "Only with this backend.")
+    dtype: Literal[Dtype, ""] = described("", "Only in this dtype.")
 
     def applies(self, options: Options) -> bool:
-        conditions = ("mode", "device", "backend")
+        conditions = ("mode", "device", "backend", "dtype")
         return all(getattr(self, key) in ("", getattr(options, key)) for key in conditions)
 
 
