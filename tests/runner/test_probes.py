@@ -18,7 +18,7 @@ from compilegate_runner.judging import patience
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.models.subject import Inputs
-from compilegate_runner.probes.blocks import Block, groups_of
+from compilegate_runner.probes.blocks import Block, called_blocks, groups_of
 from compilegate_runner.probes.running import run_probes
 from compilegate_runner.protocol import PROBES, Model, Settings
 from compilegate_runner.records import Record, Status
@@ -397,6 +397,25 @@ def test_layers_fails_a_gradient_that_is_wrong_on_any_values_in_16_bits_alone():
 
     probe = layers_in_amp(2, backend)
     assert {(c.variant, c.role) for c in probe.causes} == {(f"block {n}", "gradient") for n in "01"}
+
+
+class Looped(nn.Module):
+    def __init__(self, turns):
+        super().__init__()
+        self.norm, self.turns = nn.LayerNorm(8), turns
+        self.shared = nn.Sequential(nn.Linear(8, 8), nn.Tanh())
+
+    def forward(self, x):
+        for _ in range(self.turns):
+            x = self.shared(x)
+        return self.norm(self.norm(x))
+
+
+@pytest.mark.parametrize(("turns", "paths"), [(1, [""]), (12, ["shared", "norm"])])
+def test_a_block_that_is_called_again_and_again_is_tried_once(turns, paths):
+    subject = subject_of((Looped(turns), (rows(),)), "test", has_script=False)
+    trial = Trial(subject, Model("m", "call", ""), Settings())
+    assert [block.path for block in called_blocks(trial, subject.inputs)] == paths
 
 
 class OwnParameters(nn.Linear):

@@ -40,31 +40,45 @@ class Block:
 
 def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
     module, calls = member_of(trial.subject.module, example), dict[str, Inputs]()
-    sizes: dict[int, int] = {}
+    counts, sizes = _calls_and_sizes(trial, module, example)
 
     def keep(path: str, _: nn.Module, args: Any, kwargs: Any) -> None:
         if path not in calls:
             flat = map_tensors((args, kwargs), through_storage(torch.clone))
             calls[path] = Inputs(*flat)
 
-    def measure(layer: nn.Module, args: Any, output: Any) -> None:
-        held = (*layer._parameters.values(), *args[:1], output)
-        sizes[id(layer)] = sum(value.numel() for value in held if isinstance(value, torch.Tensor))
-
     with trial.lent(), ExitStack() as hooks:
-        for path, block in _blocks_of(module):
+        for path, block in _blocks_of(module, counts):
             if not isinstance(block, torch.jit.ScriptModule):  # which dynamo does not compile
                 hook = block.register_forward_pre_hook(partial(keep, path), with_kwargs=True)
                 hooks.enter_context(hook)
-        for _, layer in layers_of(module):
-            if not isinstance(layer, torch.jit.ScriptModule):
-                hooks.enter_context(layer.register_forward_hook(measure))
         trial.call_eagerly(module, example)
     return [
-        Block(path, block, inputs, sum(sizes.get(id(layer), 0) for layer in block.modules()))
+        Block(path, block, inputs, sum(sizes[id(layer)] for layer in block.modules()))
         for path, inputs in calls.items()
         for block in [module.get_submodule(path)]
     ]
+
+
+def _calls_and_sizes(
+    trial: Trial, module: nn.Module, example: Inputs
+) -> tuple[Counter[int], Counter[int]]:
+    """How often each part is called, and what each layer holds, takes and gives. Both are by id."""
+    counts, sizes = Counter[int](), Counter[int]()
+    layers = {id(layer) for _, layer in layers_of(module)}
+
+    def measure(part: nn.Module, args: Any, output: Any) -> None:
+        counts[id(part)] += 1
+        if id(part) in layers:
+            held = (*part._parameters.values(), *args[:1], output)
+            sizes[id(part)] = sum(each.numel() for each in held if isinstance(each, torch.Tensor))
+
+    with trial.lent(), ExitStack() as hooks:
+        for part in module.modules():
+            if not isinstance(part, torch.jit.ScriptModule):
+                hooks.enter_context(part.register_forward_hook(measure))
+        trial.call_eagerly(module, example)
+    return counts, sizes
 
 
 def materialise(trial: Trial, block: Block) -> None:
@@ -73,20 +87,28 @@ def materialise(trial: Trial, block: Block) -> None:
         trial.call_eagerly(block.module, block.inputs)
 
 
-def _blocks_of(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """The largest modules with weights in which no block repeats."""
+def _blocks_of(
+    module: nn.Module, calls: Counter[int], path: str = ""
+) -> Iterator[tuple[str, nn.Module]]:
+    """The largest modules with weights in which no block repeats, or is called again."""
     if not next(layers_of(module), None):
         return
     is_list = isinstance(module, nn.ModuleList | nn.ModuleDict)
-    if not (is_list or any(map(_repeats_blocks, module.modules()))):
+    own_calls = max(1, calls[id(module)])
+    loops = any(calls[id(part)] > own_calls and _is_a_block(part) for part in module.modules())
+    if not (is_list or loops or any(map(_repeats_blocks, module.modules()))):
         yield path, module
         return
     for name, child in module.named_children():
-        yield from _blocks_of(child, f"{path}.{name}".lstrip("."))
+        yield from _blocks_of(child, calls, f"{path}.{name}".lstrip("."))
+
+
+def _is_a_block(module: nn.Module) -> bool:
+    return any(path for path, _ in layers_of(module))
 
 
 def _repeats_blocks(module: nn.Module) -> bool:
-    blocks = (child for child in module.children() if any(path for path, _ in layers_of(child)))
+    blocks = filter(_is_a_block, module.children())
     listed = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
     kinds = Counter(type(child) for child in blocks if listed or type(child) is not nn.Sequential)
     return any(count > 1 for count in kinds.values())
