@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate_runner.compiling import Compiler
+from compilegate_runner.judging import exact
 from compilegate_runner.judging.batches import other_values, same_inputs
 from compilegate_runner.judging.bounds import Bound, relative_floor
 from compilegate_runner.judging.eager import Call
@@ -50,6 +51,23 @@ class Calling(Call):
 def ruling(trial, change=lambda output: output):
     judge = Judge(trial)
     return judge.rule(trial.observe(Calling(lambda *call: change(Call()(*call)))))
+
+
+@pytest.mark.parametrize("mode", ["inference", "training"])
+def test_a_large_convolution_in_fp64_takes_one_sample_at_a_time(mode, monkeypatch):
+    batches, convolve = [], torch.nn.functional.conv2d
+
+    def noting(x, *args):
+        batches.append(len(x))
+        return convolve(x, *args)
+
+    trial = trial_of(torch.nn.Conv2d(2, 3, 3), torch.randn(4, 2, 5, 5), mode=mode)
+    eager = trial.observe()
+    whole = exact.in_fp64(trial, eager)
+    monkeypatch.setattr(exact, "_MOST_UNFOLDED", 1000)
+    monkeypatch.setattr(torch.nn.functional, "conv2d", noting)
+    torch.testing.assert_close(exact.in_fp64(trial, eager), whole, rtol=1e-12, atol=1e-14)
+    assert set(batches) == {1}
 
 
 def too_large_for_fp64(x):

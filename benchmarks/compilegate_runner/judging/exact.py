@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import io
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..kernels.keeping import code_of, store_in_use
 from ..kernels.store import Store, key_of
@@ -19,6 +23,7 @@ from .variations import SameRandomNumbers, to_fp64, with_the_limits_of
 
 _LEAST_SECONDS = 1  # of the eager run
 _MOST_ELEMENTS = 2**22  # more would push kernels out of the store
+_MOST_UNFOLDED = 2**27  # elements, which take a gigabyte
 
 
 def in_fp64(trial: Trial, eager: Observation) -> dict[Key, Tensor]:
@@ -53,9 +58,27 @@ def _run(trial: Trial, eager: Observation) -> dict[Key, Tensor]:
     with (
         SameRandomNumbers(trial.settings.device) if eager.drew_random_numbers else nullcontext(),
         with_the_limits_of(types),
+        _convolving_sample_by_sample(),
     ):
         watch = {*eager.state, *eager.gradients}
         return trial.observe(change=to_fp64, autocast=False, watch=watch).tensors()
+
+
+def _convolving_sample_by_sample() -> AbstractContextManager[object]:
+    """In fp64 the CPU unfolds a whole batch at once, with a copy for each place in the kernel."""
+
+    def split(convolve: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def convolution(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            is_a_batch = input.is_cpu and input.dim() == weight.dim()
+            if not is_a_batch or input.numel() * weight.shape[2:].numel() <= _MOST_UNFOLDED:
+                return convolve(input, weight, *args, **kwargs)
+            return torch.cat([convolve(one, weight, *args, **kwargs) for one in input.split(1)])
+
+        return convolution
+
+    names = ("conv1d", "conv2d", "conv3d")
+    patches: dict[str, Any] = {name: split(getattr(functional, name)) for name in names}
+    return mock.patch.multiple(functional, **patches)
 
 
 def _key(trial: Trial, eager: Observation) -> str:
