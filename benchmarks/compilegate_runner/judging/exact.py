@@ -78,7 +78,8 @@ def _convolving_sample_by_sample() -> AbstractContextManager[object]:
 
     names = ("conv1d", "conv2d", "conv3d")
     patches: dict[str, Any] = {name: split(getattr(functional, name)) for name in names}
-    return mock.patch.multiple(functional, **patches)
+    patch: AbstractContextManager[object] = mock.patch.multiple(functional, **patches)
+    return patch
 
 
 def _key(trial: Trial, eager: Observation) -> str:
