@@ -59,11 +59,11 @@ class Taps:
         self.seen[name] = value.detach().neg().neg()
         if name not in self.dictated:
             return value
-        dictated = self.dictated[name].to(value.dtype)
-        if value.shape != dictated.shape:
+        if value.shape != self.dictated[name].shape:
             return value
-        if value.stride() != dictated.stride():
-            dictated = torch.empty_like(value).copy_(dictated)
+        dictated = torch.empty_like(value).copy_(self.dictated[name])
+        if not value.requires_grad:  # of a language model's logits, each copy takes gigabytes
+            return dictated
         # The dictated value exactly, with the gradient of the computed one.
         return dictated + (value - value.detach()).nan_to_num(0.0)
 
