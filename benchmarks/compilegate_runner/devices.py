@@ -56,8 +56,13 @@ def usable(device: str) -> bool:
     return True
 
 
-def reset_peak_memory(device: str) -> None:
+def release_memory(device: str) -> None:
+    """torch keeps what it has freed, and so from the other workers on that device."""
     _call(device, "empty_cache")
+
+
+def reset_peak_memory(device: str) -> None:
+    release_memory(device)
     _call(device, "reset_peak_memory_stats")
 
 

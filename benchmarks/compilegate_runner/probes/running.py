@@ -106,6 +106,7 @@ class _Probing:
         self._say("", "")
         try:
             with failing_as(Status.INFRA_ERROR):
+                devices.release_memory(self._trial.settings.device)
                 if not (probe.needs_recompiling and self._trial.settings.backend in EXPORTERS):
                     for prefix, lab in self._labs.items():
                         self._try_variants(probe, lab, prefix, tally)
