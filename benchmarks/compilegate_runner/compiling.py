@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import importlib
 import importlib.util
 import inspect
@@ -147,6 +148,13 @@ def _calling(exported: Callable[..., Any]) -> Callable[[Any, Inputs], Any]:
     return lambda _, inputs: exported(*inputs.args, **inputs.kwargs)
 
 
+def _release_frozen_weights() -> None:
+    """torch keeps its last graph, in which freezing has packed a layer anew for each call of it."""
+    tracing = importlib.import_module("torch.fx.experimental.proxy_tensor")
+    getattr(tracing, "_FAKE_TENSOR_ID_TO_PROXY_MAP_FOR_EXPORT", {}).clear()
+    gc.collect()
+
+
 class Guest(Protocol):
     """A process that is not ours, in which the user may have compiled functions of their own."""
 
@@ -217,6 +225,7 @@ class Compiled(Call):
         """With nothing in force that would put another backend in the place of ours."""
         # A loaded package keeps what the last run did to its buffers, and a new one starts cold.
         if self._package and not self._settings.timed:
+            self._call = None  # or two copies of its weights would be loaded at once
             self._call = _calling(torch._inductor.aoti_load_package(self._package))
         with ExitStack() as stack:
             stack.enter_context(stance("default"))
@@ -273,6 +282,7 @@ class Compiled(Call):
             loaded = program.module()
         else:
             self._package = torch._inductor.aoti_compile_and_package(program)
+            _release_frozen_weights()
             loaded = torch._inductor.aoti_load_package(self._package)
             with zipfile.ZipFile(self._package) as archive:
                 sources = [name for name in archive.namelist() if name.endswith(".cpp")]
