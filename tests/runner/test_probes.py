@@ -399,6 +399,26 @@ def test_layers_fails_a_gradient_that_is_wrong_on_any_values_in_16_bits_alone():
     assert {(c.variant, c.role) for c in probe.causes} == {(f"block {n}", "gradient") for n in "01"}
 
 
+class Widening(nn.Module):
+    def forward(self, x):
+        return x.float()
+
+
+@pytest.mark.parametrize(("gain", "status"), [(1, Status.PASS), (1.1, Status.FAIL_ACCURACY)])
+def test_layers_judges_the_values_between_layers_and_not_their_dtype(gain, status):
+    def backend(graph, inputs):
+        for node in graph.graph.find_nodes(op="call_method", target="float"):
+            node.target, node.args = "mul", (*node.args, gain)
+        graph.recompile()
+        return graph
+
+    model = nn.Sequential(nn.Linear(8, 8), Widening(), nn.Linear(8, 8), Widening())
+    subject = subject_of((model, (rows(),)), "test", has_script=False)
+    trial = Trial(subject, Model("m", "call", "", probes=("layers",)), Settings(dtype="amp"))
+    (probe,) = run_probes(trial, Record("m", Status.PASS), Compiler(backend)).probes
+    assert (probe.status, probe.measurements["tried"]) == (status, 1), probe.causes
+
+
 class Looped(nn.Module):
     def __init__(self, turns):
         super().__init__()

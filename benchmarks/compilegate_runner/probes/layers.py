@@ -14,11 +14,12 @@ from ..compiling import Compiled
 from ..failures import failing_as
 from ..judging.eager import Call
 from ..judging.judge import Judge
+from ..judging.observation import Observation
 from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject
 from ..protocol import EXPORTERS
 from ..records import Cause, ModelFailure, Record, Status
-from ..tensors import is_narrow
+from ..tensors import is_narrow, is_real
 from .blocks import Block, as_one, called_blocks, groups_of, materialise
 from .doubts import Doubts
 from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles
@@ -101,12 +102,22 @@ def _check(lab: Lab, shared: _Shared, trial: Trial, path: str) -> Record | None:
                 seen = trial.observe(tapped := _Tapped(compiled))
             restarted = replace(trial.batches[0], args=(tapped.values, *trial.batches[0].args[1:]))
             with failing_as(Status.INFRA_ERROR):
-                record = Judge(trial.of([restarted])).compare(seen)
+                judge = Judge(trial.of([restarted]))
+                _cast_as_in_eager(seen, judge.eager)
+                record = judge.compare(seen)
         except ModelFailure as failure:
             # The whole model was exported, but its parts may pass each other more than data.
             is_dropped = compiled.awaits_export or failure.status in REFUSALS
             return None if is_dropped else failure.record(path)
     return replace(record, causes=tuple(_named(record, tapped.values, trial, path)))
+
+
+def _cast_as_in_eager(seen: Observation, eager: Observation) -> None:
+    """No caller sees the dtype in which one layer hands on a value, so only the value counts."""
+    for key, got in seen.outputs.items():
+        wanted = eager.outputs.get(key)
+        if isinstance(got, Tensor) and isinstance(wanted, Tensor):
+            seen.outputs[key] = got.to(wanted.dtype) if is_real(got) and is_real(wanted) else got
 
 
 def _trial(whole: Trial, taps: Taps, block: Block) -> Trial:
