@@ -14,6 +14,7 @@ import torch
 from torch._dynamo.utils import counters
 
 from .compiling import Compiled
+from .judging.observation import Observation
 from .judging.trial import Trial
 from .protocol import Settings
 
@@ -55,7 +56,9 @@ def observed(
     return effects
 
 
-def missing(trial: Trial, effects: Mapping[str, Any], compiled: Compiled) -> list[str]:
+def missing(
+    trial: Trial, eager: Observation, effects: Mapping[str, Any], compiled: Compiled
+) -> list[str]:
     """Each option that was asked for, had something to act on, and left no trace."""
     settings, code = trial.settings, "\n".join(compiled.code)
     # Inductor writes a smaller constant into its kernels. On a CPU it tunes only frozen weights.
@@ -65,6 +68,8 @@ def missing(trial: Trial, effects: Mapping[str, Any], compiled: Compiled) -> lis
     freezes = freezes and not (settings.training or trial.model.needs_grad)
     is_ignored = settings.as_called and settings.backend.startswith(("eager", "aot_eager"))
     wraps = settings.backend == "inductor" and torch._inductor.config.cpp_wrapper
+    # A CUDA graph works on copies of its inputs, so Inductor records none that writes to one.
+    can_record = all(key.holder != "input" for key in eager.state)
     asked = {
         "freezing": (
             freezes and has_weights and settings.backend != "aot_inductor",
@@ -72,7 +77,7 @@ def missing(trial: Trial, effects: Mapping[str, Any], compiled: Compiled) -> lis
         ),
         "the mode": (is_ignored and settings.compile_mode not in ("", "default"), ""),
         "the options": (is_ignored and settings.backend_options, ""),
-        "cudagraphs": (settings.records_cudagraphs, "cudagraphs_recorded"),
+        "cudagraphs": (settings.records_cudagraphs and can_record, "cudagraphs_recorded"),
         "the C++ wrapper": (wraps and bool(code), "cpp_wrapper"),
         "compiled autograd": (settings.compiled_autograd, "autograd_captures"),
         "max-autotune": (

@@ -21,7 +21,7 @@ from compilegate_runner.models.functions import as_module
 from compilegate_runner.models.subject import Inputs, Subject
 from compilegate_runner.protocol import Model, Settings
 from compilegate_runner.records import ModelFailure, Record, Status
-from compilegate_runner.tasks import accuracy
+from compilegate_runner.tasks import accuracy, performance
 from planted import faults
 
 shapes = st.lists(st.integers(1, 9), min_size=1, max_size=3)
@@ -84,6 +84,36 @@ def test_only_a_timed_run_goes_on_if_fp64_does_not_fit(gain, status):
     assert record.status is status and "no fp64 reference" in record.notes[0]
     with pytest.raises(ModelFailure, match="the fp64 reference ran out of memory"):
         ruling(trial_of(too_large_for_fp64, x, dtype="bfloat16"), lambda output: output * gain)
+
+
+@pytest.mark.parametrize(("on_any_values", "status"), [(False, "pass"), (True, "fail_accuracy")])
+def test_a_timed_run_looks_again_at_a_gradient_that_rounding_may_have_moved(on_any_values, status):
+    x = torch.rand(4, 512, requires_grad=True)
+
+    def backend(graph, example_inputs):
+        def run(*args):
+            (y,) = graph(*args)
+            if y.dtype is torch.float32 and (on_any_values or torch.equal(args[0], x)):
+                y.register_hook(lambda gradient: gradient * 1.001)
+            return [y]
+
+        return run
+
+    trial = trial_of(torch.sin, x, mode="training", task="performance", repeat=2)
+    record = performance.run(trial, Compiler(backend))
+    assert record.status == status
+    assert len(record.measurements.get("compiled_seconds", ())) == 2 * (status == "pass")
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"), [(torch.sin, "cudagraphs had no effect"), (torch.sin_, "")]
+)
+def test_no_cuda_graph_is_expected_of_a_model_that_writes_to_its_input(
+    function, cause, monkeypatch
+):
+    monkeypatch.setattr(Settings, "records_cudagraphs", True)  # and the CPU records none
+    trial = trial_of(function, torch.rand(4, 8), backend="eager")
+    assert accuracy.run(trial, Compiler("eager")).cause == cause
 
 
 @given(shapes, scales, seeds)

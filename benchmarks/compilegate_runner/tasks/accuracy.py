@@ -76,8 +76,7 @@ def _examples(
     if shared:
         shared.take(helping.REFERENCE)  # which would now come too late
     lab = Lab(trial, compiler, compiled, lambda _: None)
-    if record.causes:
-        record = _unless_idle(trial, compiled, judge.unless_blind(lab.reconsider(record)))
+    record = unless_rounding(lab, judge, compiled, record)
     if record.status is Status.PASS and trial.settings.batch_invariant:
         with trial.lent(), compiled.running():
             record = _check_batch_invariance(trial, compiled, record)
@@ -85,6 +84,13 @@ def _examples(
         record = replace(record, causes=tuple(replace(c, variant=ENLIVENED) for c in record.causes))
     record = _as_it_stands(trial, judge, compiler, record)
     return record, compiled if lab.calls and not judge.compiles_itself else None
+
+
+def unless_rounding(lab: Lab, judge: Judge, compiled: Compiled, record: Record) -> Record:
+    """The example's failure stands only if further comparisons do not explain it."""
+    if not record.causes:
+        return record
+    return _unless_idle(lab.trial, judge, compiled, judge.unless_blind(lab.reconsider(record)))
 
 
 def _as_it_stands(trial: Trial, judge: Judge, compiler: Compiler, record: Record) -> Record:
@@ -117,18 +123,18 @@ def check(trial: Trial, judge: Judge, compiled: Compiled) -> Record:
     else:
         record = rule(judge, seen, compiled)
     observed = effects.observed(trial.settings, trial.precision, compiled.code)
-    record = _unless_idle(trial, compiled, replace(record, effects=observed))
+    record = _unless_idle(trial, judge, compiled, replace(record, effects=observed))
     if trial.settings.dynamic and trial.batches and not trial.dynamic_dims:
         fixed = "its batch size is fixed, or is one, so none was marked and no second one ran"
         record = replace(record, notes=(*record.notes, fixed))
     return record
 
 
-def _unless_idle(trial: Trial, compiled: Compiled, record: Record) -> Record:
-    idle = record.status is Status.PASS and effects.missing(trial, record.effects, compiled)
-    if not idle:
-        return record
-    return record.failing(Status.NO_SIGNAL, f"{' and '.join(idle)} had no effect")
+def _unless_idle(trial: Trial, judge: Judge, compiled: Compiled, record: Record) -> Record:
+    passes = record.status is Status.PASS
+    if passes and (idle := effects.missing(trial, judge.eager, record.effects, compiled)):
+        return record.failing(Status.NO_SIGNAL, f"{' and '.join(idle)} had no effect")
+    return record
 
 
 def rule(judge: Judge, seen: Observation, compiled: Compiled) -> Record:

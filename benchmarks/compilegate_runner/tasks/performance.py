@@ -17,6 +17,7 @@ from ..judging.eager import Call, Eager
 from ..judging.judge import Judge
 from ..judging.trial import Trial
 from ..nests import tensors_in
+from ..probes.lab import Lab
 from ..records import Record, Status
 from . import accuracy
 
@@ -27,9 +28,13 @@ def run(trial: Trial, compiler: Compiler) -> Record:
     judge = Judge(trial)
     compiled = compiler(trial)
     record = accuracy.check(trial, judge, compiled)
+    lab = Lab(trial, compiler, compiled, lambda _: None)
+    record = accuracy.unless_rounding(lab, judge, compiled, record)
     if record.status is not Status.PASS:
         return record
-    del judge
+    if not lab.calls:  # the further comparisons have left other graphs beside the example's
+        compiled = compiler(trial)
+    del judge, lab
     gc.collect()
     resident = _bytes(trial.tensors()) + _bytes(trial.subject.inputs.tensors())
     with trial.lent(), failing_as(Status.FAIL_TO_RUN):
