@@ -10,8 +10,9 @@ from compilegate.comparing.comparison import regressions
 from compilegate.gate.checks import Check
 from compilegate.gate.worse import better, worse
 from compilegate.reports.merge import merge
+from compilegate.reports.text import as_terminal
 from compilegate.store.accept import accept
-from compilegate_runner.records import Cause, Status
+from compilegate_runner.records import Cause, Site, Status
 from helpers import record, save, timed, verdict_of
 
 
@@ -105,6 +106,24 @@ def test_a_known_failure_without_figures_is_held_by_the_base(tmp_path):
     (tmp_path / "default").mkdir()
     (tmp_path / "default" / "suite.csv").write_text("name,accuracy\na,fail_accuracy\n")
     assert in_a_report(tmp_path, wrong(4e-5), wrong(900), layers=[tmp_path])
+
+
+@pytest.mark.parametrize(("error", "same"), [("RecursionError", True), ("KeyError", False)])
+def test_a_kernels_error_is_the_same_whichever_process_has_built_it(error, same):
+    def raising(text):
+        cause = Cause(text, "exception", exception=text.partition(":")[0])
+        return Check.of(replace(record("a", "fail_to_run"), causes=(cause,)))
+
+    apart = raising("SubprocException: An exception occurred in a subprocess: RecursionError: deep")
+    here = raising(f"{error}: deep")
+    assert (not worse(apart, here), not worse(here, apart)) == (same, same)
+
+
+def test_of_many_graph_breaks_ten_are_named(tmp_path):
+    sites = tuple(Site("a print", f"net.py:{line}", "print(x)") for line in range(76))
+    run = save(tmp_path / "run.csv", replace(record("a", graph_breaks=76), breaks=sites))
+    said = as_terminal(verdict_of(run))
+    assert said.count("graph break at") == 10 and "and 66 more" in said
 
 
 counts = st.integers(0, 3)

@@ -53,7 +53,7 @@ def add_session(
             with interruptible():
                 status = body(session)
         except (CompilegateError, OSError) as error:
-            session.error(harmless(redact(explain(error))))
+            session.error(harmless(redact(explain(error))).removesuffix("."))  # nox adds its own
         if status:
             session.error("see the verdict above")
 

@@ -24,6 +24,8 @@ from .worse import (
 )
 
 _MOST_CAUSES = 5  # of each kind
+_MOST_SITES = 10
+_MORE = "and {} more, which the JSON file lists"
 
 
 class Kind(StrEnum):
@@ -226,9 +228,10 @@ def sites(check: Check, known_breaks: Collection[str]) -> Iterator[Reason]:
         ("breaks", "new graph break" if new else "graph break", new or check.breaks),
         ("recompiles", "recompile", check.failed_guards),
     ):
-        for site in found:
-            text = f"{what} at {site}"
-            yield Reason(Rule.SITE, Kind.PASSED, text, count, site.place)
+        for site in found[:_MOST_SITES]:
+            yield Reason(Rule.SITE, Kind.PASSED, f"{what} at {site}", count, site.place)
+        if rest := found[_MOST_SITES:]:
+            yield Reason(Rule.SITE, Kind.PASSED, _MORE.format(len(rest)), count)
 
 
 def _needs_sites(reasons: Iterable[Reason]) -> bool:
@@ -261,7 +264,7 @@ def _failures(check: Check, row: Check | None, expected: Expected) -> Iterator[R
             remarks[remark] = kind
     for kind, count in counts.items():
         if count > _MOST_CAUSES:
-            remarks[f"and {count - _MOST_CAUSES} more, which the JSON file lists"] = kind
+            remarks[_MORE.format(count - _MOST_CAUSES)] = kind
     yield from (Reason(Rule.STATUS, kind, text, STATUS) for text, kind in remarks.items() if text)
 
 

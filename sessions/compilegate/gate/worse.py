@@ -16,6 +16,7 @@ SENTENCE = "sentence"  # the kind of a cause of which a file has only the text
 MOST_GROWTH = 2  # of a known error, and of a time that too few samples measured
 MOST_GROWTH_ON_NEW_VALUES = 30  # which a test that sets no seed gives in every run
 _NOISE_SECONDS = 2
+_IN_A_SUBPROCESS = "SubprocException: An exception occurred in a subprocess: "
 
 
 class Change(NamedTuple):
@@ -105,7 +106,21 @@ def paired(known: Sequence[Cause], causes: Sequence[Cause]) -> list[tuple[Cause 
         return [(known[0] if same else None, causes[0])]
     by_role = all(any(cause.role for cause in side) for side in (known, causes))
     identities = {_identity(cause, by_role): cause for cause in sorted(known, key=times_off)}
-    return [(identities.get(_identity(cause, by_role)), cause) for cause in causes]
+    return [
+        (identities.get(_identity(cause, by_role)) or _raised_elsewhere(known, cause), cause)
+        for cause in causes
+    ]
+
+
+def _raised_elsewhere(known: Sequence[Cause], cause: Cause) -> Cause | None:
+    """Inductor builds kernels in other processes, which wrap an error, only on idle cores."""
+    for was in known:
+        texts = was.text, cause.text
+        if sum(text.startswith(_IN_A_SUBPROCESS) for text in texts) == 1:
+            errors = {signature(text.removeprefix(_IN_A_SUBPROCESS)) for text in texts}
+            if len(errors) == 1 and was.variant == cause.variant:
+                return was
+    return None
 
 
 def _identity(cause: Cause, by_role: bool) -> Hashable:
