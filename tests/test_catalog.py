@@ -28,6 +28,12 @@ def plan(config, *flags, shard=1):
     return make_plan(PROJECT, PROJECT.configs[config], shard, parse_flags(flags))
 
 
+def test_plan_leaves_out_a_shard_that_a_filter_has_emptied(repo):
+    said = repo.cli("plan", "cpu_inductor_timm", "--filter", "ghostnet")
+    assert (said.code, said.out.count("models:")) == (0, 1)
+    assert "selection is empty" in repo.cli("plan", "cpu_inductor_timm", "--filter", "zzz").text
+
+
 def test_plan_prints_upstreams_spelling(repo):
     document = json.loads(repo.cli("plan", "dynamo_eager_torchbench-2", "--json").out)
     assert [" ".join(each["flags"]) for each in document["runs"]] == [

@@ -9,12 +9,11 @@ from typing import Any
 
 from ..catalog.plan import Plan, make_plan
 from ..catalog.project import load_project
+from ..catalog.selection import EmptySelection
 from ..options.flags import add_flags
 from ..options.table import OPTIONS, Options
 from ..support.console import notice, say
-from ..support.files import (
-    as_json,
-)
+from ..support.files import as_json
 from ..support.secrets import redact_variables
 
 EXAMPLES = ("dynamo_eager_torchbench-2 --json",)
@@ -27,8 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(session: str, json: bool, user: Options) -> int:
-    project = load_project()
-    plans = [make_plan(project, *shard, user) for shard in project.sessions(session)]
+    project, plans, emptied = load_project(), [], []
+    for shard in project.sessions(session):
+        try:
+            plans.append(make_plan(project, *shard, user))
+        except EmptySelection as error:
+            emptied.append(error)
+    if emptied and not (plans and user.narrowed):
+        raise emptied[0]
     for text in (*plans[0].notices, *plans[0].runs[0].unmatched):
         notice(text)
     if json:
