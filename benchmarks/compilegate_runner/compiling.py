@@ -205,6 +205,8 @@ class Compiled(Call):
         torch.compiler.cudagraph_mark_step_begin()
         self.calls += 1
         self._stop_listening()
+        if self._package and self._call is None:
+            self._call = _calling(torch._inductor.aoti_load_package(self._package))
         if self._call is not None:
             with self._listening() if self.calls == 2 else nullcontext():
                 return self._call(module, inputs)
@@ -218,16 +220,13 @@ class Compiled(Call):
     @property
     def awaits_export(self) -> bool:
         """As it still does after an export that has failed."""
-        return self._backend in EXPORTERS and self._call is None
+        return self._backend in EXPORTERS and not (self._call or self._package)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """With nothing in force that would put another backend in the place of ours."""
-        # A loaded package keeps what the last run did to its buffers, and a new one starts cold.
-        if self._package and not self._settings.timed:
-            self._call = None  # or two copies of its weights would be loaded at once
-            self._call = _calling(torch._inductor.aoti_load_package(self._package))
         with ExitStack() as stack:
+            stack.callback(self._unload)
             stack.enter_context(stance("default"))
             stack.enter_context(torch._dynamo.config.patch(suppress_errors=False))
             stack.enter_context(self.evidence.gathering())
@@ -241,6 +240,11 @@ class Compiled(Call):
                 enable = getattr(autograd, "_enable", None) or autograd.enable  # before torch 2.6
                 stack.enter_context(enable(functools.partial(torch.compile, **self._arguments())))
             yield
+
+    def _unload(self) -> None:
+        """A loaded package holds its weights, and what the last run did to its buffers."""
+        if self._package and not self._settings.timed:  # for a new one starts cold
+            self._call = None
 
     def _listening(self) -> AbstractContextManager[object]:
         """For the ops that run in eager, from a call that needs no compile to its backward pass."""
