@@ -1,7 +1,9 @@
 """Each probe and kind of script, through the assertion."""
 
 import copy
+import gc
 import random
+import weakref
 from dataclasses import replace
 
 import faulty
@@ -18,6 +20,7 @@ from compilegate_runner.judging import patience
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.models.cases import subject_of
 from compilegate_runner.models.subject import Inputs
+from compilegate_runner.probes import lab
 from compilegate_runner.probes.blocks import Block, called_blocks, groups_of
 from compilegate_runner.probes.running import run_probes
 from compilegate_runner.protocol import PROBES, Model, Settings
@@ -397,6 +400,18 @@ def test_layers_fails_a_gradient_that_is_wrong_on_any_values_in_16_bits_alone():
 
     probe = layers_in_amp(2, backend)
     assert {(c.variant, c.role) for c in probe.causes} == {(f"block {n}", "gradient") for n in "01"}
+
+
+def test_what_only_a_cycle_holds_is_freed_before_a_large_model_is_probed(monkeypatch):
+    monkeypatch.setattr(lab, "_MANY_ELEMENTS", 64)
+    subject = subject_of((nn.Linear(8, 8), (rows(),)), "test", has_script=False)
+    trial = Trial(subject, Model("m", "call", "", probes=("layers",)), Settings())
+    earlier = rows()
+    earlier.cycle, left = earlier, weakref.ref(earlier)
+    gc.collect()  # which makes it old, so that no collection of young objects frees it
+    del earlier
+    run_probes(trial, Record("m", Status.PASS), Compiler("eager"))
+    assert left() is None
 
 
 class Widening(nn.Module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, suppress
@@ -26,6 +27,7 @@ from .doubts import Doubts
 
 REFUSALS = (Status.EAGER_1ST_RUN_FAIL, Status.EAGER_2ND_RUN_FAIL, Status.EAGER_TWO_RUNS_DIFFER)
 _MANY_RECOMPILES = 128
+_MANY_ELEMENTS = 2**25  # whose copies are worth the time of a collection
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,12 @@ def many_recompiles() -> AbstractContextManager[object]:
     limits = {name: _MANY_RECOMPILES, f"accumulated_{name}": 8 * _MANY_RECOMPILES}
     patch: AbstractContextManager[object] = config.patch(limits)
     return patch
+
+
+def make_room(elements: int) -> None:
+    """An exception that dynamo has caught holds our frames in a cycle, and so earlier results."""
+    if elements > _MANY_ELEMENTS:
+        gc.collect()
 
 
 class Lab:

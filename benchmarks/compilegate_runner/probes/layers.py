@@ -22,7 +22,7 @@ from ..records import Cause, ModelFailure, Record, Status
 from ..tensors import is_narrow, is_real
 from .blocks import Block, as_one, called_blocks, groups_of, materialise
 from .doubts import Doubts
-from .lab import REFUSALS, Lab, Probe, Variant, Variants, many_recompiles
+from .lab import REFUSALS, Lab, Probe, Variant, Variants, make_room, many_recompiles
 from .taps import Taps
 
 _MOST_FRAMES = 100  # well within the recompile limit, past which eager would run
@@ -71,6 +71,7 @@ class Layers(Probe):
         if block in shared.passed:
             return Record(variant.name, Status.PASS)
         lab.announce(variant.name)
+        make_room(block.elements)
         trial = _trial(lab.trial, shared.taps, block)
         doubts = Doubts(lambda other: _check(lab, shared, other, block.path))
         record = doubts.compare(trial)

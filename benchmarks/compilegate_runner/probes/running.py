@@ -18,7 +18,7 @@ from ..protocol import EXPORTERS
 from ..records import ModelFailure, Record, Status, all_operators
 from .calls import Dropout, Scalars, Steps
 from .hidden import Gradients, Weights
-from .lab import Lab, Probe, Variant
+from .lab import Lab, Probe, Variant, make_room
 from .layers import Layers
 from .randomness import Random
 from .shapes import Layouts, Metadata, Overlap, Sizes
@@ -106,6 +106,7 @@ class _Probing:
         self._say("", "")
         try:
             with failing_as(Status.INFRA_ERROR):
+                make_room(sum(tensor.numel() for tensor in self._trial.tensors().values()))
                 devices.release_memory(self._trial.settings.device)
                 if not (probe.needs_recompiling and self._trial.settings.backend in EXPORTERS):
                     for prefix, lab in self._labs.items():
