@@ -43,6 +43,7 @@ class Model:
     config: Mapping[str, Any] = field(default_factory=dict)
     inputs: str = "tokens"
     tokens: int = 128
+    perf_tokens: int | None = None
     weights: str = ""
     loss: str = ""
     script: str = ""

@@ -42,6 +42,8 @@ def load(model: Model, settings: Settings, job: Job) -> tuple[Subject, Settings]
         subject, settings = from_recording(model, settings)
         return set_mode(subject, None, model), settings
     batch_size = _batch_size(model, settings)
+    if settings.timed and model.perf_tokens:
+        model = replace(model, tokens=model.perf_tokens)
     if model.source == "checkout":
         subject = _from_checkout(model, settings, job.checkout, batch_size)
         if batch_size is None and _too_small(subject.batch_size, model, settings):

@@ -48,6 +48,7 @@ class ModelRow:
         described("tokens", "What a transformers model is called with.")
     )
     tokens: Positive = described(128, "The sequence length of a text model.")
+    perf_tokens: Positive | None = described(None, "The sequence length in a timed run.")
     weights: str = described("", "The hub name from which `--pretrained` takes its weights.")
     loss: str = described("", "`file.py:name` of a function from the output to the loss.")
     script: str = described("", "`file.py:name` of a function that uses the model.")
