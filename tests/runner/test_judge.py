@@ -17,6 +17,7 @@ from compilegate_runner.judging.loss import terms_of
 from compilegate_runner.judging.trial import Trial
 from compilegate_runner.judging.variations import RoundingOtherwise
 from compilegate_runner.kernels.keeping import STORE
+from compilegate_runner.models import loading
 from compilegate_runner.models.functions import as_module
 from compilegate_runner.models.subject import Inputs, Subject
 from compilegate_runner.protocol import Model, Settings
@@ -103,6 +104,18 @@ def test_a_timed_run_looks_again_at_a_gradient_that_rounding_may_have_moved(on_a
     record = performance.run(trial, Compiler(backend))
     assert record.status == status
     assert len(record.measurements.get("compiled_seconds", ())) == 2 * (status == "pass")
+
+
+@pytest.mark.parametrize(("task", "tokens"), [("accuracy", 16), ("performance", 64)])
+def test_only_a_timed_run_takes_the_longer_sequence(task, tokens, monkeypatch):
+    def build(model, batch_size, pretrained):
+        ids = torch.zeros(batch_size, model.tokens, dtype=torch.long)
+        return Subject(torch.nn.Embedding(4, 4), Inputs.of(ids), batch_size)
+
+    monkeypatch.setattr(loading, "_LIBRARIES", {"transformers": build})
+    model = Model("m", "transformers", "", tokens=16, perf_tokens=64)
+    subject, _ = loading.load(model, Settings(task=task), None)
+    assert subject.inputs.args[0].shape == (4, tokens)
 
 
 @pytest.mark.parametrize(
