@@ -416,20 +416,22 @@ def test_what_only_a_cycle_holds_is_freed_before_a_large_model_is_probed(monkeyp
 
 class Widening(nn.Module):
     def forward(self, x):
-        return x.float()
+        return x.float() / 3
 
 
-@pytest.mark.parametrize(("gain", "status"), [(1, Status.PASS), (1.1, Status.FAIL_ACCURACY)])
-def test_layers_judges_the_values_between_layers_and_not_their_dtype(gain, status):
+@pytest.mark.parametrize("mode", ["inference", "training"])
+@pytest.mark.parametrize(("gain", "status"), [(1, Status.PASS), (1.03, Status.FAIL_ACCURACY)])
+def test_layers_judges_the_values_between_layers_and_not_their_dtype(gain, status, mode):
     def backend(graph, inputs):
         for node in graph.graph.find_nodes(op="call_method", target="float"):
             node.target, node.args = "mul", (*node.args, gain)
         graph.recompile()
         return graph
 
-    model = nn.Sequential(nn.Linear(8, 8), Widening(), nn.Linear(8, 8), Widening())
-    subject = subject_of((model, (rows(),)), "test", has_script=False)
-    trial = Trial(subject, Model("m", "call", "", probes=("layers",)), Settings(dtype="amp"))
+    model = nn.Sequential(Widening(), nn.Linear(8, 8), Widening(), nn.Linear(8, 8), Widening())
+    subject = subject_of((model, (rows().bfloat16(),)), "test", has_script=False)
+    settings = Settings(dtype="amp", mode=mode)
+    trial = Trial(subject, Model("m", "call", "", probes=("layers",)), settings)
     (probe,) = run_probes(trial, Record("m", Status.PASS), Compiler(backend)).probes
     assert (probe.status, probe.measurements["tried"]) == (status, 1), probe.causes
 

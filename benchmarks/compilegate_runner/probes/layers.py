@@ -19,7 +19,7 @@ from ..judging.trial import Trial
 from ..models.subject import Inputs, Subject
 from ..protocol import EXPORTERS
 from ..records import Cause, ModelFailure, Record, Status
-from ..tensors import is_narrow, is_real
+from ..tensors import is_narrow, is_plain, is_real
 from .blocks import Block, as_one, called_blocks, groups_of, materialise
 from .doubts import Doubts
 from .lab import REFUSALS, Lab, Probe, Variant, Variants, make_room, many_recompiles
@@ -104,7 +104,7 @@ def _check(lab: Lab, shared: _Shared, trial: Trial, path: str) -> Record | None:
             restarted = replace(trial.batches[0], args=(tapped.values, *trial.batches[0].args[1:]))
             with failing_as(Status.INFRA_ERROR):
                 judge = Judge(trial.of([restarted]))
-                _cast_as_in_eager(seen, judge.eager)
+                _cast_as_in_eager(seen, judge.eager, trial.precision)
                 record = judge.compare(seen)
         except ModelFailure as failure:
             # The whole model was exported, but its parts may pass each other more than data.
@@ -113,12 +113,18 @@ def _check(lab: Lab, shared: _Shared, trial: Trial, path: str) -> Record | None:
     return replace(record, causes=tuple(_named(record, tapped.values, trial, path)))
 
 
-def _cast_as_in_eager(seen: Observation, eager: Observation) -> None:
-    """No caller sees the dtype in which one layer hands on a value, so only the value counts."""
+def _cast_as_in_eager(seen: Observation, eager: Observation, precision: torch.dtype) -> None:
+    """No caller sees a dtype between layers. Rounding early to the run's own is no error either."""
     for key, got in seen.outputs.items():
         wanted = eager.outputs.get(key)
-        if isinstance(got, Tensor) and isinstance(wanted, Tensor):
-            seen.outputs[key] = got.to(wanted.dtype) if is_real(got) and is_real(wanted) else got
+        if not (isinstance(got, Tensor) and isinstance(wanted, Tensor)):
+            continue
+        if got.dtype != wanted.dtype and is_real(got) and is_real(wanted):
+            seen.outputs[key] = cast = got.to(wanted.dtype)
+            if got.dtype is precision and is_plain(got) and got.shape == wanted.shape:
+                limits = torch.finfo(precision)
+                is_rounded = cast.isclose(wanted, limits.eps, limits.eps * limits.tiny)
+                seen.outputs[key] = wanted.where(is_rounded, cast)
 
 
 def _trial(whole: Trial, taps: Taps, block: Block) -> Trial:
