@@ -34,6 +34,22 @@ def test_plan_leaves_out_a_shard_that_a_filter_has_emptied(repo):
     assert "selection is empty" in repo.cli("plan", "cpu_inductor_timm", "--filter", "zzz").text
 
 
+def test_a_run_whose_only_model_is_skipped_leaves_the_shards_other_runs(repo):
+    repo.write("m.py", "")
+    repo.write(
+        "pyproject.toml",
+        """
+        [tool.compilegate.suites.mine.models]
+        a = { factory = "m.py:a", skip = [{ mode = "training", reason = "it has no loss" }] }
+        [tool.compilegate.configs]
+        cpu_inductor_mine = { modes = ["inference", "training"] }
+        """,
+    )
+    said = repo.cli("plan", "cpu_inductor_mine")
+    assert said.code == 0 and "--inference" in said.out and "--training" not in said.out, said.text
+    assert "Pass --no-skip" in repo.cli("plan", "cpu_inductor_mine", "--training").text
+
+
 def test_plan_prints_upstreams_spelling(repo):
     document = json.loads(repo.cli("plan", "dynamo_eager_torchbench-2", "--json").out)
     assert [" ".join(each["flags"]) for each in document["runs"]] == [

@@ -24,7 +24,7 @@ from .configs import Config, Run
 from .pin_sets import pin_sets
 from .project import Project
 from .recordings import Recording, read_recording, suite_of
-from .selection import EmptySelection, Selection, select
+from .selection import AllSkipped, EmptySelection, Selection, select
 from .suites import Suite
 
 
@@ -104,14 +104,15 @@ def make_plan(project: Project, config: Config, shard: int, user: Options) -> Pl
 def _plan_runs(
     project: Project, config: Config, runs: list[Run], user: Options
 ) -> list[PlannedRun]:
-    """A run that the user's flags leave without a model is left out, unless all are."""
+    """A run that flags or skips leave without a model is left out, unless all are."""
     planned, emptied = [], []
     for run in runs:
         try:
             planned.append(_plan_run(project, config, run, _as_for(run, config, user)))
         except EmptySelection as error:
             emptied.append(error)
-    if emptied and not (planned and user.narrowed):
+    is_meant = user.narrowed or all(isinstance(error, AllSkipped) for error in emptied)
+    if emptied and not (planned and is_meant):
         raise emptied[0]
     return planned
 

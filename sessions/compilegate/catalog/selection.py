@@ -23,6 +23,10 @@ class EmptySelection(UsageError):
     pass
 
 
+class AllSkipped(EmptySelection):
+    """The shard has models, but the suite skips each of them in this run."""
+
+
 @dataclass(frozen=True)
 class Selection:
     """``whole`` says that nothing but the shard and the suite's own skips narrowed it."""
@@ -50,6 +54,11 @@ def select(suite: Suite, options: Options, *, force_probes: bool) -> Selection:
         if not suite.entries:
             raise UsageError(
                 f"suite {suite.name} has no models of its own. Pass --only file.py:factory."
+            )
+        if not entries and suite.shard(shard, shards):
+            raise AllSkipped(
+                f"{suite.name} skips every model of shard {shard}/{shards} in this run. "
+                "Pass --no-skip, or use fewer shards."
             )
         raise EmptySelection(
             f"the selection is empty: {suite.name} has no model left in shard {shard}/{shards}. "
