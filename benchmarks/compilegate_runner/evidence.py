@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from traceback import FrameSummary, extract_tb
 from types import CodeType
@@ -218,4 +219,8 @@ def short(filename: str) -> str:
     for anchor, keep in (("site-packages", 1), ("torchbenchmark", 0)):
         if anchor in path.parts:
             return str(Path(*path.parts[path.parts.index(anchor) + keep :]))
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else filename
+    if path.is_relative_to(Path.cwd()):
+        return os.path.relpath(path)
+    # A model's own requirements are installed in a folder that has another name on each machine.
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
+    return str(path.relative_to(packages[-1].parent)) if packages else filename

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilegate_runner.compiling import Compiler
+from compilegate_runner.evidence import short
 from compilegate_runner.judging import exact
 from compilegate_runner.judging.batches import other_values, same_inputs
 from compilegate_runner.judging.bounds import Bound, relative_floor
@@ -378,3 +379,11 @@ def test_a_backward_inside_the_forward_is_no_recompile_under_compiled_autograd()
 def test_a_new_output_is_never_taken_for_a_number_among_the_inputs():
     trial = trial_of(lambda x, *gains: [x * gain for gain in gains], torch.ones(4), *[0.5] * 50)
     assert not trial.observe().passed_through
+
+
+def test_a_place_in_a_package_is_named_without_the_folder_that_holds_it(tmp_path):
+    (inner := tmp_path / "library" / "layers").mkdir(parents=True)
+    for folder in (inner, inner.parent):
+        (folder / "__init__.py").touch()
+    assert short(str(inner / "norm.py")) == "library/layers/norm.py"
+    assert short(str(tmp_path / "script.py")) == str(tmp_path / "script.py")
