@@ -24,7 +24,7 @@ from .configs import Config, Run
 from .pin_sets import pin_sets
 from .project import Project
 from .recordings import Recording, read_recording, suite_of
-from .selection import AllSkipped, EmptySelection, Selection, select
+from .selection import AllSkipped, EmptySelection, Selection, select, without_the_empty
 from .suites import Suite
 
 
@@ -105,16 +105,11 @@ def _plan_runs(
     project: Project, config: Config, runs: list[Run], user: Options
 ) -> list[PlannedRun]:
     """A run that flags or skips leave without a model is left out, unless all are."""
-    planned, emptied = [], []
-    for run in runs:
-        try:
-            planned.append(_plan_run(project, config, run, _as_for(run, config, user)))
-        except EmptySelection as error:
-            emptied.append(error)
-    is_meant = user.narrowed or all(isinstance(error, AllSkipped) for error in emptied)
-    if emptied and not (planned and is_meant):
-        raise emptied[0]
-    return planned
+    return without_the_empty(
+        runs,
+        lambda run: _plan_run(project, config, run, _as_for(run, config, user)),
+        is_meant=lambda error: user.narrowed or isinstance(error, AllSkipped),
+    )
 
 
 def _as_for(run: Run, config: Config, user: Options) -> Options:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from compilegate_runner.protocol import Model
 
@@ -18,6 +19,9 @@ from .suites import Entry, Suite
 
 _SLOW_SECONDS = 20
 
+_Part = TypeVar("_Part")
+_Planned = TypeVar("_Planned")
+
 
 class EmptySelection(UsageError):
     pass
@@ -25,6 +29,23 @@ class EmptySelection(UsageError):
 
 class AllSkipped(EmptySelection):
     """The shard has models, but the suite skips each of them in this run."""
+
+
+def without_the_empty(
+    parts: Iterable[_Part],
+    plan: Callable[[_Part], _Planned],
+    is_meant: Callable[[EmptySelection], bool],
+) -> list[_Planned]:
+    """What has no model is left out. It raises if that was not meant, or if nothing is left."""
+    planned, emptied = [], []
+    for part in parts:
+        try:
+            planned.append(plan(part))
+        except EmptySelection as error:
+            emptied.append(error)
+    if emptied and not (planned and all(map(is_meant, emptied))):
+        raise emptied[0]
+    return planned
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..catalog.plan import Plan, make_plan
 from ..catalog.project import load_project
-from ..catalog.selection import EmptySelection
+from ..catalog.selection import without_the_empty
 from ..options.flags import add_flags
 from ..options.table import OPTIONS, Options
 from ..support.console import notice, say
@@ -26,14 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(session: str, json: bool, user: Options) -> int:
-    project, plans, emptied = load_project(), [], []
-    for shard in project.sessions(session):
-        try:
-            plans.append(make_plan(project, *shard, user))
-        except EmptySelection as error:
-            emptied.append(error)
-    if emptied and not (plans and user.narrowed):
-        raise emptied[0]
+    project = load_project()
+    plans = without_the_empty(
+        project.sessions(session),
+        lambda shard: make_plan(project, *shard, user),
+        is_meant=lambda _: user.narrowed,
+    )
     for text in (*plans[0].notices, *plans[0].runs[0].unmatched):
         notice(text)
     if json:
