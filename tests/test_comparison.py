@@ -147,6 +147,16 @@ def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
     assert not settings["translation_validation"]
 
 
+@pytest.mark.parametrize("mode", ["--inference", "--training"])
+def test_a_model_that_refuses_one_sample_more_is_checked_on_twice_the_batch(repo, mode):
+    flags = ["--dynamic-shapes", "--dynamic-batch-only", "--probes=none", mode]
+    _, right = repo.bench(["in_pairs"], *flags, "--backend=aot_eager")
+    assert statuses(right) == {"in_pairs": "pass"}
+    faulty = "--backend=backends.py:wrong_at_the_second_batch_size"
+    _, wrong = repo.bench(["in_pairs"], *flags, faulty)
+    assert wrong["in_pairs"]["cause"].startswith("step 3: output")
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
 def test_avx2_restricts_the_generated_code_and_leaves_no_trace_in_later_runs(repo):
     _, restricted = repo.bench(["mlp"], "--inductor", "--isa=avx2", "--freezing")

@@ -132,7 +132,8 @@ def _has_fractions(tensor: Tensor) -> bool:
     return scalable and bool((dense(tensor).frac().abs() > 0).any())
 
 
-def one_sample_more(batch: Inputs, dynamic_dims: dict[str, int]) -> Inputs:
+def enlarged(batch: Inputs, dynamic_dims: dict[str, int], *, doubled: bool) -> Inputs:
+    """With one sample more, or else with a second half that is in another order."""
     tensors = batch.tensors()
     dims = {id(tensors[name]): dim for name, dim in dynamic_dims.items()}
 
@@ -140,7 +141,8 @@ def one_sample_more(batch: Inputs, dynamic_dims: dict[str, int]) -> Inputs:
         if id(tensor) not in dims:
             return tensor
         dim, source = dims[id(tensor)], tensor.detach()
-        grown = torch.cat([source, source.narrow(dim, 0, 1)], dim).roll(1, dim)
+        more = source.roll(1, dim) if doubled else source.narrow(dim, 0, 1)
+        grown = torch.cat([source, more], dim).roll(1, dim)
         order = sorted(range(source.dim()), key=source.stride, reverse=True)
         laid_out = torch.empty_permuted(
             grown.shape, order, dtype=source.dtype, device=source.device

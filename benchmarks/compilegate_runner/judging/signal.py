@@ -94,10 +94,23 @@ def _run_once(trial: Trial) -> FirstRun:
         if _is_spent(failure) and trial.step == 1 and not trial.steps_itself:
             trial.steps_itself = True
             return _run_once(trial)
-        if trial.running.made == "larger":
+        if trial.running.made == "larger" and not trial.doubles_batch:
+            with suppress(ModelFailure):
+                return _with_twice_the_batch(trial)
             grown = ", ".join(trial.dynamic_dims)
             hint = f" (with one more sample in input {grown}; set dynamic_dims if wrong)"
             failure.cause = replace(failure.cause, text=failure.cause.text + hint)
+        raise
+
+
+def _with_twice_the_batch(trial: Trial) -> FirstRun:
+    """A model may take its samples in pairs or in groups."""
+    refused, trial.doubles_batch = trial.batches[-1], True
+    trial.batches[-1] = trial.larger_batch()
+    try:
+        return _run_once(trial)
+    except ModelFailure:
+        trial.batches[-1], trial.doubles_batch = refused, False
         raise
 
 

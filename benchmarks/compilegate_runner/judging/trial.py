@@ -21,7 +21,7 @@ from ..state.lending import Loan, State
 from ..state.reach import OPTIMIZER
 from ..tensors import Change, dense, is_wrapper, same_bits, through_storage
 from .backward import noting_norms
-from .batches import Way, dims_to_mark, one_sample_more, other_values
+from .batches import Way, dims_to_mark, enlarged, other_values
 from .draws import drawing_as_eager_does
 from .eager import Call, Eager
 from .layouts import layouts_of
@@ -52,6 +52,7 @@ class Trial:
         self.state = State.of(subject)
         marks = settings.dynamic in ("batch", "all") and subject.inputs.tensors()
         self.dynamic_dims = dims_to_mark(subject, model) if marks else {}
+        self.doubles_batch = False  # since eager refuses one sample more
         self.batches: list[Inputs] = []
         self.vary(other_values if varies else None)
         self.running, self.step = subject.inputs, 0  # the batch of the latest call
@@ -79,8 +80,11 @@ class Trial:
             pair = (example, replace(way(example), made="other values") if way else example)
             self.batches += [pair[step % 2] for step in range(self.settings.iterations)]
         if self.dynamic_dims:
-            larger = one_sample_more(self.subject.inputs, self.dynamic_dims)
-            self.batches.append(replace(larger, made="larger"))
+            self.batches.append(self.larger_batch())
+
+    def larger_batch(self) -> Inputs:
+        larger = enlarged(self.subject.inputs, self.dynamic_dims, doubled=self.doubles_batch)
+        return replace(larger, made="larger")
 
     def of(self, batches: Iterable[Inputs], subject: Subject | None = None) -> Trial:
         """The same, with other batches. ``subject`` must have the same module."""
