@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+import operator
 import time
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
@@ -132,23 +133,30 @@ class Lab:
         """Unless it is ``lenient`` about recompiles, dynamo's own limit holds."""
         trial = (variant.trial or self.trial).of(variant.batches)
         with many_recompiles() if lenient else torch._dynamo.config.patch({}):
-            doubts = self._doubts(variant, probe)
+            compare = partial(self._compare, variant=variant, probe=probe)
+            doubts = Doubts(compare, probe.keeps_values)
             record = doubts.compare(trial)
             return doubts.of_a_variant(record, trial) if record and record.causes else record
 
     def reconsider(self, record: Record) -> Record:
         """The example's failure, unless further comparisons show that rounding has caused it."""
         steps = self.trial.of(replace(batch, made="") for batch in self.trial.batches)  # as given
-        doubts = self._doubts(Variant("", ()), Probe(thorough=False))
-        with many_recompiles():
-            return doubts.of_the_example(record, steps)
 
-    def _doubts(self, variant: Variant, probe: Probe) -> Doubts:
-        return Doubts(lambda trial: self._compare(trial, variant, probe), probe.keeps_values)
+        def compare(trial: Trial) -> Record | None:
+            """Eager has taken the steps' own batches, on which a CPU could spend minutes."""
+            are_own = all(map(operator.is_, trial.batches, steps.batches))
+            how = self._compare_accepted if are_own else self._compare
+            return how(trial, Variant("", ()), Probe(thorough=False))
+
+        with many_recompiles():
+            return Doubts(compare).of_the_example(record, steps)
 
     def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
         if self._on_the_cpu and not all(map(self.accepts, trial.batches[:2])):
             return None
+        return self._compare_accepted(trial, variant, probe)
+
+    def _compare_accepted(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
         trial.notes_layouts = probe.compares_metadata
         try:
             with as_long_as_is_plausible(self.trial):
