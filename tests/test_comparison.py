@@ -147,6 +147,15 @@ def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
     assert not settings["translation_validation"]
 
 
+def test_translation_validation_names_a_guard_that_is_unsound(repo):
+    flags = ["--dynamic-shapes", "--dynamic-batch-only", "--translation-validation"]
+    _, records = repo.bench(["specialising", "with_unsound_guards"], *flags, "--backend=eager")
+    assert records["specialising"]["status"] == "pass"
+    assert "translation validation failed" in records["with_unsound_guards"]["cause"]
+    log = (repo.root / records["with_unsound_guards"]["log"]).read_text()
+    assert "size()[0]" in log.partition("Failed Source Expressions")[2]
+
+
 @pytest.mark.parametrize("mode", ["--inference", "--training"])
 def test_a_model_that_refuses_one_sample_more_is_checked_on_twice_the_batch(repo, mode):
     flags = ["--dynamic-shapes", "--dynamic-batch-only", "--probes=none", mode]

@@ -80,14 +80,26 @@ def configure(settings: Settings) -> ExitStack:
         filling = importlib.import_module("torch.utils.deterministic")
         switches.append((filling, "fill_uninitialized_memory", False))
     if settings.translation_validation:
-        importlib.import_module("z3")
-        shapes = importlib.import_module("torch.fx.experimental._config")
-        switches.append((shapes, "translation_validation", True))
+        switches += _validation_switches()
     for owner, name, value in switches:
         if (before := getattr(owner, name)) != value:
             undo.callback(setattr, owner, name, before)
             setattr(owner, name, value)
     return undo
+
+
+def _validation_switches() -> list[tuple[Any, str, Any]]:
+    """Every guard is proved. What goes is work for messages that a pass never prints."""
+    z3 = importlib.import_module("z3")
+    shapes = importlib.import_module("torch.fx.experimental._config")
+    validator = importlib.import_module("torch.fx.experimental.validator")
+    return [
+        (shapes, "translation_validation", True),
+        # To bisect a failure, torch copies the sizes of all inputs at each step of its reasoning.
+        (shapes, "translation_validation_no_bisect", True),
+        # It formats each guard for a debug log, and simplifies it anew at every level.
+        (validator, "z3str", z3.AstRef.sexpr),
+    ]
 
 
 def _tf32_switches(*, allowed: bool) -> list[tuple[Any, str, Any]]:
