@@ -350,3 +350,19 @@ def test_a_model_that_needs_another_version_than_its_suite_has_fails_alone(repo)
     )
     done = repo.cli("bench", "mine", "--device=cpu", "--backend=eager", "--probes=none")
     assert "it needs numpy<1.20" in done.out and "RED: 1 of 2 compared" in done.out
+
+
+def test_a_shard_with_no_model_to_run_does_not_stop_the_later_ones(repo):
+    table = """
+        [tool.compilegate]
+        suites.mine.probes = "none"
+        suites.mine.models.a = { factory = "models.py:mlp", skip = [{ reason = "it is slow" }] }
+        suites.mine.models.b = "models.py:mlp"
+        configs.cpu_dynamo_eager_mine = { shards = 2 }
+    """
+    repo.write("pyproject.toml", table)
+    done = repo.nox("-s", "cpu_dynamo_eager_mine")
+    assert done.code and "skips every model of shard 1/2" in done.text
+    ran = repo.records(f"{RESULTS}/cpu_dynamo_eager_mine-2/inference_mine.json")
+    assert ran["b"]["status"] == "pass"
+    assert repo.nox("-s", "cpu_dynamo_eager_mine", "--", "--filter=b").code == 0

@@ -14,10 +14,10 @@ import nox.registry
 
 from .catalog.configs import Config
 from .catalog.project import Project, load_project
-from .catalog.selection import EmptySelection
+from .catalog.selection import without_the_empty
 from .options.flags import parse_flags
 from .support.commands import interruptible
-from .support.console import harmless, notice, one_line
+from .support.console import harmless, one_line
 from .support.errors import CompilegateError, UsageError, explain, unknown
 from .support.secrets import redact
 
@@ -90,17 +90,17 @@ def _run_shard(
 
 
 def _run_all_shards(project: Project, config: Config, session: nox.Session) -> int:
-    """Every shard runs even after a red one. A named model runs once, unless runs list it."""
+    """Every shard runs, even after a red or empty one.
+
+    A named model runs once, unless runs list it.
+    """
     user = parse_flags(session.posargs)
     once = user.only and config.listed_models.isdisjoint(user.only)
-    shards, statuses = 1 if once else config.shards, []
-    for shard in range(1, shards + 1):
-        try:
-            statuses.append(_run_shard(project, config, shard, session))
-        except EmptySelection:
-            if not user.narrowed or (shard == shards and not statuses):
-                raise
-            notice(f"{config.session(shard)} has none of the selected models")
+    statuses = without_the_empty(
+        [1] if once else range(1, config.shards + 1),
+        lambda shard: _run_shard(project, config, shard, session),
+        is_meant=lambda _: user.narrowed,
+    )
     return max(statuses)
 
 

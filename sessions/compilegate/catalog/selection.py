@@ -20,7 +20,7 @@ from .suites import Entry, Suite
 _SLOW_SECONDS = 20
 
 _Part = TypeVar("_Part")
-_Planned = TypeVar("_Planned")
+_Done = TypeVar("_Done")
 
 
 class EmptySelection(UsageError):
@@ -33,19 +33,19 @@ class AllSkipped(EmptySelection):
 
 def without_the_empty(
     parts: Iterable[_Part],
-    plan: Callable[[_Part], _Planned],
+    do: Callable[[_Part], _Done],
     is_meant: Callable[[EmptySelection], bool],
-) -> list[_Planned]:
+) -> list[_Done]:
     """What has no model is left out. It raises if that was not meant, or if nothing is left."""
-    planned, emptied = [], []
+    done, emptied = [], []
     for part in parts:
         try:
-            planned.append(plan(part))
+            done.append(do(part))
         except EmptySelection as error:
             emptied.append(error)
-    if emptied and not (planned and all(map(is_meant, emptied))):
+    if emptied and not (done and all(map(is_meant, emptied))):
         raise emptied[0]
-    return planned
+    return done
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from compilegate_runner.protocol import RECORDED
 
 from ..catalog.project import Project
 from ..catalog.recordings import read_recording, refuse_changes, require_calls
-from ..catalog.selection import EmptySelection
+from ..catalog.selection import without_the_empty
 from ..options.derived import settings_of
 from ..options.table import MODES, Options
 from ..support.errors import UsageError
@@ -29,21 +30,17 @@ def check_recording(request: Request, folder: Path) -> Executed:
     own = Options() if user.chose("pins") else Options(python=sys.executable)
     own |= Options(recording=shown(folder))
     devices = [user.device] if user.device else sorted({call.device for call in recording.calls})
-    executed, empty = Executed({}, []), []
+    modes = [user.mode] if user.chose("mode") else MODES
+
+    def check(device: str, mode: str) -> Executed:
+        run = Options(device=device, mode=mode, output=f"{mode}_{folder.name}_{device}.csv")
+        if device != "cpu":  # as plain torch.compile has it
+            run |= Options(disable_cudagraphs=True)
+        return execute(replace(request, user=own | user | run, folder=results))
+
     with claimed(results, ""):
-        for device in devices:
-            for mode in [user.mode] if user.chose("mode") else MODES:
-                run = Options(device=device, mode=mode, output=f"{mode}_{folder.name}_{device}.csv")
-                if device != "cpu":  # as plain torch.compile has it
-                    run |= Options(disable_cudagraphs=True)
-                try:
-                    one = replace(request, user=own | user | run, folder=results)
-                    executed.results.update(execute(one).results)
-                except EmptySelection as error:
-                    empty.append(error)
-    if not executed.results:
-        raise empty[0]
-    return executed
+        runs = without_the_empty(product(devices, modes), lambda run: check(*run), lambda _: True)
+    return Executed({path: one for run in runs for path, one in run.results.items()}, [])
 
 
 def request_for(project: Project, user: Options) -> Request:
