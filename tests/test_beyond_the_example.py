@@ -115,6 +115,14 @@ def test_triage_takes_a_results_folder_to_a_line_and_a_script(repo):
     assert (folder / "report.md").read_text().strip() == done.out.strip()
 
 
+def test_triage_finds_a_fault_that_needs_the_users_own_dynamic_mark(repo):
+    backend = "--backend=faulty.py:wrong_dynamic_cumsum"
+    done = repo.cli("triage", "custom", "--only=models.py:marked", "-dcpu", backend)
+    _, findings, ran = reproducer(repo)
+    assert findings["culprit"]["code"] == "y = y.cumsum(1)", done.text
+    assert len(findings["ops"]) == 1 and "AssertionError" in ran.stderr
+
+
 def test_triage_shrinks_a_crash(repo):
     flags = ["--only=models.py:buried", "-dcpu", "--backend=faulty.py:aborting_cumsum"]
     done = repo.cli("triage", "custom", *flags)

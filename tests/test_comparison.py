@@ -147,6 +147,13 @@ def test_a_dynamic_run_tries_a_second_batch_size_and_counts_recompiles(repo):
     assert not settings["translation_validation"]
 
 
+def test_a_dynamic_run_in_16_bits_passes_layers(repo):
+    flags = ["--dynamic-shapes", "--dynamic-batch-only", "--bfloat16", "--probes=layers"]
+    _, records = repo.bench(["mlp"], *flags, "--backend=aot_eager")
+    (layers,) = records["mlp"]["probes"]
+    assert layers["status"] == "pass" and layers["measurements"]["tried"], layers["causes"]
+
+
 def test_translation_validation_names_a_guard_that_is_unsound(repo):
     flags = ["--dynamic-shapes", "--dynamic-batch-only", "--translation-validation"]
     _, records = repo.bench(["specialising", "with_unsound_guards"], *flags, "--backend=eager")

@@ -23,7 +23,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .tensors import is_wrapper
+from .tensors import is_wrapper, shape_of
 
 PLAIN = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
 _NAMED = (type, ModuleType, enum.Enum, torch.layout, torch.memory_format, torch.Generator)
@@ -38,6 +38,8 @@ _OPEN = (
 HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _MACHINERY = ("_pytest", "pytest", "numpy", "sympy", "triton")
 _UNIQUE = ("_thread", "threading", "_io")  # locks and files
+_DYNAMOS = ("_dynamo", "_has_dynamo", "_specialize_on")  # how the names of its marks begin
+_OF_THE_ADDRESS = "_dynamo_static_input_type"  # the one mark that no copy can honour
 _DEEPEST = 64
 _UNCOPIED = "each run needs its own copy of the inputs, so pass a generator's items as a list"
 
@@ -130,11 +132,21 @@ def _like(old: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
         return new
     if type(new) is Tensor and type(old) is not Tensor and new.is_leaf:
         new = Tensor._make_subclass(type(old), new, new.requires_grad)
-    vars(new).update({k: v for k, v in vars(old).items() if not k.startswith("_dynamo")})
+    marks = marks_of(old)
+    for name, value in vars(old).items():
+        if name not in marks:
+            vars(new)[name] = value
+        elif name != _OF_THE_ADDRESS and shape_of(new) == shape_of(old):  # a mark may have a range
+            vars(new)[name] = copy.copy(value)
     if old.is_leaf and new.is_leaf and old.grad is not None:
         gradient = change(old.grad).detach()
         new.grad = gradient if (gradient.shape, gradient.dtype) == (new.shape, new.dtype) else None
     return new
+
+
+def marks_of(tensor: Tensor) -> list[str]:
+    """The attributes that ``mark_dynamic`` and its like have left on it."""
+    return [name for name in vars(tensor) if name.startswith(_DYNAMOS)]
 
 
 def is_actor(value: Any) -> bool:

@@ -1149,6 +1149,35 @@ def test_inputs_keep_their_class_their_attributes_and_their_gradient():
     only_the_fault_is_red(model, faulty.wrong_sin, "output", arguments)
 
 
+@pytest.mark.parametrize(
+    "mark",
+    [
+        functools.partial(torch._dynamo.mark_dynamic, index=0),
+        functools.partial(torch._dynamo.mark_dynamic, index=0, min=3, max=4),
+        functools.partial(torch._dynamo.maybe_mark_dynamic, index=0),
+        functools.partial(torch._dynamo.mark_static, index=0),
+        functools.partial(torch._dynamo.mark_static_address, guard=True),
+    ],
+    ids=["dynamic", "in a range", "maybe dynamic", "static", "address"],
+)
+def test_an_input_may_have_dynamos_marks(mark):
+    mark(x := rows())
+    before = repr(vars(x))
+    record = checked(nn.Linear(8, 8), x, probes=("sizes", "layouts"))
+    assert (record.status, record.counters["recompiles"]) == (Status.PASS, 0), record.causes
+    assert repr(vars(x)) == before
+
+
+def test_a_model_that_fixes_a_size_that_was_marked_dynamic_fails_as_in_plain_torch():
+    def model(x):
+        return x.view(4, 2, 4).sin()
+
+    x = rows()
+    assert checked(model, x).status is Status.PASS
+    torch._dynamo.mark_dynamic(x, 0)
+    assert "ConstraintViolationError" in checked(model, x).cause
+
+
 def test_arrays_are_varied_and_a_mapped_file_is_not_written(tmp_path):
     def stale(graph, inputs):
         first = []

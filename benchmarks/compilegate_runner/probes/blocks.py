@@ -15,7 +15,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from ..judging.trial import Trial
 from ..models.subject import Inputs, member_of
-from ..nests import map_tensors
+from ..nests import map_tensors, marks_of
 from ..tensors import shape_of, through_storage
 from .taps import layers_of
 
@@ -46,6 +46,9 @@ def called_blocks(trial: Trial, example: Inputs) -> list[Block]:
         if path not in calls:
             flat = map_tensors((args, kwargs), through_storage(torch.clone))
             calls[path] = Inputs(*flat)
+            for tensor in calls[path].tensors().values():
+                for mark in marks_of(tensor):  # since blocks are compiled with static shapes
+                    delattr(tensor, mark)
 
     with trial.lent(), ExitStack() as hooks:
         for path, block in _blocks_of(module, counts):

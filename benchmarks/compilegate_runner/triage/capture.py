@@ -16,6 +16,7 @@ import torch
 from ..compiling import Compiled, Compiler
 from ..judging.scripts import ScriptTrial
 from ..judging.trial import Trial
+from ..nests import marks_of
 from ..probes.running import run_probes
 from ..processes.notes import Note
 from ..protocol import SCRIPT
@@ -60,6 +61,9 @@ def programs_of(trial: Trial, failure: Record, plain: Mapping[str, Any]) -> list
         imports=tuple(dict.fromkeys(_imports(ops, [trial.settings.backend, *passes.values()]))),
         suspect=_suspect(ops, failure.causes),
     )
+    if any(marks_of(t) for example in trial.subject.examples for t in example.tensors().values()):
+        # The marks are on the model's inputs, and a part of the model has other ones.
+        return [replace(program, settings=replace(program.settings, dynamic="all")), program]
     return [program]
 
 
