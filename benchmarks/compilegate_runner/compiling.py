@@ -89,7 +89,7 @@ def configure(settings: Settings) -> ExitStack:
 
 
 def _validation_switches() -> list[tuple[Any, str, Any]]:
-    """Every guard is proved. What goes is work for messages that a pass never prints."""
+    """z3 checks every guard, without the work for messages that a pass never prints."""
     z3 = importlib.import_module("z3")
     shapes = importlib.import_module("torch.fx.experimental._config")
     validator = importlib.import_module("torch.fx.experimental.validator")
