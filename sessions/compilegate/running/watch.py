@@ -13,7 +13,7 @@ from ..catalog.project import Project
 from ..catalog.recordings import read_recording, refuse_changes, require_calls
 from ..catalog.selection import without_the_empty
 from ..options.derived import settings_of
-from ..options.table import MODES, Options
+from ..options.table import MODES, Mode, Options
 from ..support.errors import UsageError
 from ..support.files import shown
 from ..support.probes import chosen_probes
@@ -32,7 +32,7 @@ def check_recording(request: Request, folder: Path) -> Executed:
     devices = [user.device] if user.device else sorted({call.device for call in recording.calls})
     modes = [user.mode] if user.chose("mode") else MODES
 
-    def check(device: str, mode: str) -> Executed:
+    def check(device: str, mode: Mode) -> Executed:
         run = Options(device=device, mode=mode, output=f"{mode}_{folder.name}_{device}.csv")
         if device != "cpu":  # as plain torch.compile has it
             run |= Options(disable_cudagraphs=True)
