@@ -24,7 +24,7 @@ from compilegate_runner.probes import lab
 from compilegate_runner.probes.blocks import Block, called_blocks, groups_of
 from compilegate_runner.probes.running import run_probes
 from compilegate_runner.protocol import PROBES, Model, Settings
-from compilegate_runner.records import Record, Status
+from compilegate_runner.records import Cause, Record, Status
 from planted import faults
 
 
@@ -576,3 +576,24 @@ def test_a_failed_guard_gives_away_no_value_of_a_private_tensor(private):
     subject = replace(subject, more_inputs=(Inputs.of(torch.tensor([4, 5, 6])),))
     guards = Check(subject, Model("m", "call", ""), settings, "eager").run().failed_guards
     assert guards and any("4711" in guard.reason for guard in guards) is not private
+
+
+def test_a_second_look_asks_the_cpu_only_about_batches_that_eager_has_not_taken():
+    def backend(graph, inputs):
+        return lambda *args: [y + 0.5 * (y - y.detach()) for y in graph(*args)]
+
+    def asked_after(error):
+        """How far the gradients are over their bound decides whether like values are tried."""
+        asked = []
+        one = lab.Lab(trial, Compiler(backend), None, lambda _: None)
+        one._on_the_cpu, one.accepts = trial, lambda batch: asked.append(batch) or True
+        cause = Cause("it is off", role="gradient", error=error, bound=1.0)
+        assert one.reconsider(Record("m", Status.FAIL_ACCURACY, (cause,))).causes
+        assert one.described(), "nothing was compared again"
+        return asked
+
+    subject = subject_of((nn.Linear(8, 8).half(), rows().half()), "test", has_script=False)
+    trial = Trial(subject, Model("m", "call", ""), Settings(mode="training", dtype="float16"))
+    assert asked_after(100.0) == []
+    like_values, own = asked_after(2.0), subject.inputs.args[0]
+    assert like_values and not any(each.args[0].equal(own) for each in like_values)

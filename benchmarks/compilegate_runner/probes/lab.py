@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import gc
-import operator
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 
@@ -133,30 +132,27 @@ class Lab:
         """Unless it is ``lenient`` about recompiles, dynamo's own limit holds."""
         trial = (variant.trial or self.trial).of(variant.batches)
         with many_recompiles() if lenient else torch._dynamo.config.patch({}):
-            compare = partial(self._compare, variant=variant, probe=probe)
-            doubts = Doubts(compare, probe.keeps_values)
+            doubts = self._doubts(variant, probe)
             record = doubts.compare(trial)
             return doubts.of_a_variant(record, trial) if record and record.causes else record
 
     def reconsider(self, record: Record) -> Record:
         """The example's failure, unless further comparisons show that rounding has caused it."""
         steps = self.trial.of(replace(batch, made="") for batch in self.trial.batches)  # as given
-
-        def compare(trial: Trial) -> Record | None:
-            """Eager has taken the steps' own batches, on which a CPU could spend minutes."""
-            are_own = all(map(operator.is_, trial.batches, steps.batches))
-            how = self._compare_accepted if are_own else self._compare
-            return how(trial, Variant("", ()), Probe(thorough=False))
-
+        doubts = self._doubts(Variant("", ()), Probe(thorough=False), taken=steps.batches)
         with many_recompiles():
-            return Doubts(compare).of_the_example(record, steps)
+            return doubts.of_the_example(record, steps)
 
-    def _compare(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
-        if self._on_the_cpu and not all(map(self.accepts, trial.batches[:2])):
+    def _doubts(self, variant: Variant, probe: Probe, taken: Sequence[Inputs] = ()) -> Doubts:
+        return Doubts(lambda trial: self._compare(trial, variant, probe, taken), probe.keeps_values)
+
+    def _compare(
+        self, trial: Trial, variant: Variant, probe: Probe, taken: Sequence[Inputs]
+    ) -> Record | None:
+        """The CPU is not asked about batches that eager has ``taken``: that could take minutes."""
+        new = [batch for batch in trial.batches[:2] if id(batch) not in map(id, taken)]
+        if new and self._on_the_cpu and not all(map(self.accepts, new)):
             return None
-        return self._compare_accepted(trial, variant, probe)
-
-    def _compare_accepted(self, trial: Trial, variant: Variant, probe: Probe) -> Record | None:
         trial.notes_layouts = probe.compares_metadata
         try:
             with as_long_as_is_plausible(self.trial):
