@@ -36,6 +36,19 @@ def raised(kind, place="codecache.py:build"):
     return replace(record("a", "fail_to_run"), causes=(cause,))
 
 
+def said(text):
+    cause = Cause(f"RuntimeError: {text}", "exception", exception="RuntimeError")
+    return replace(record("a", "fail_to_run"), causes=(cause,))
+
+
+def on_fake_tensors(error=""):
+    return said(f"RuntimeError when making fake tensor call{error and ': '}{error}")
+
+
+def with_a_set(order):
+    return said(f"placeholders={{{', '.join(f'arg{n}_1' for n in order)}}}, graph=graph():")
+
+
 def failed_tests(numbers):
     names = tuple(f"test_{number}" for number in numbers)
     cause = Cause(f"{len(names)} failed", "tests", measure="tests", error=len(names), tests=names)
@@ -50,6 +63,15 @@ CHANGES = [
     (raised("KeyError"), raised("CppCompileError"), True),
     (raised("KeyError"), raised("KeyError", "lowering.py:cat"), True),
     (raised("KeyError"), raised("KeyError"), False),
+    (with_a_set([0, 1, 2]), with_a_set([2, 0, 1]), False),
+    (with_a_set(range(40)), with_a_set(reversed(range(40))), False),
+    (said("{a, b} are lost"), said("{b, a} are unused"), True),
+    (said("{'r': 2, 'dim': 0} is wrong"), said("{'r': 2, 'axis': 0} is wrong"), True),
+    (said("cannot load /tmp/tmpk3j_x9ab.so"), said("cannot load /tmp/tmp0qw8zz1c.so"), False),
+    (on_fake_tensors("IndexError: no"), on_fake_tensors("IndexError: no"), False),
+    (on_fake_tensors("IndexError: no"), on_fake_tensors("KeyError: no"), True),
+    (on_fake_tensors(), on_fake_tensors("KeyError: no"), False),
+    (on_fake_tensors(), said("no"), True),
     (failed_tests(range(5)), failed_tests(range(700)), True),
     (failed_tests(range(5)), failed_tests(range(1, 6)), True),
     (failed_tests(range(5)), failed_tests(range(3)), False),

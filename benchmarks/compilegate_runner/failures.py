@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from . import devices
-from .records import Cause, ModelFailure, Status
+from .records import FAKE_CALL, Cause, ModelFailure, Status
 
 
 @contextmanager
@@ -27,13 +27,30 @@ def cause_of(error: BaseException) -> Cause:
     """The exception that matters, which dynamo wraps in its own, and where it was raised."""
     source = _users_line(error)
     error = getattr(error, "inner_exception", None) or error
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     kind, frames = type(error).__name__, traceback.extract_tb(error.__traceback__)
     # A generated file has another name in every run.
     written = [frame for frame in frames if len(Path(frame.filename).stem) < 40 and frame.line]
     place = f"{Path(written[-1].filename).name}:{written[-1].name}" if written else ""
-    text = shortened(": ".join([kind, *lines[:1]]) + _compilers_words(lines), 400)
+    text = shortened(_headline(error) + _compilers_words(_lines(error)) + _ops_words(error), 400)
     return Cause(text, "exception", exception=kind, place=place, source=source)
+
+
+def _lines(error: BaseException) -> list[str]:
+    return [line.strip() for line in str(error).splitlines() if line.strip()]
+
+
+def _headline(error: BaseException) -> str:
+    return ": ".join([type(error).__name__, *_lines(error)[:1]])
+
+
+def _ops_words(error: BaseException) -> str:
+    """Dynamo's first line is the same for every op that raises on its fake tensors."""
+    if not _headline(error).endswith(FAKE_CALL):
+        return ""
+    inner: BaseException | None = error
+    while inner is not None and "failed to run FX node with fake tensors" in str(inner):
+        inner = inner.__cause__ or inner.__context__
+    return "" if inner is None or inner is error else f": {_headline(inner)}"
 
 
 def _compilers_words(lines: list[str]) -> str:

@@ -11,6 +11,7 @@ from enum import Flag, StrEnum, auto
 from typing import Any
 
 _KEPT_LINES = 60  # at each end of one exception's message
+FAKE_CALL = "when making fake tensor call"  # which ends dynamo's heading for an op's error
 COUNTERS = (
     "calls_captured",
     "unique_graphs",

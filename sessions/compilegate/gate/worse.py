@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from compilegate_runner.records import Cause, Site, Status, Trait
+from compilegate_runner.records import FAKE_CALL, Cause, Site, Status, Trait
 
 from ..support.sheets import printable
 from .checks import COUNTS, Check, Speed
@@ -17,6 +17,7 @@ MOST_GROWTH = 2  # of a known error, and of a time that too few samples measured
 MOST_GROWTH_ON_NEW_VALUES = 30  # which a test that sets no seed gives in every run
 _NOISE_SECONDS = 2
 _IN_A_SUBPROCESS = "SubprocException: An exception occurred in a subprocess: "
+_BY_CHANCE = re.compile(r"\{[^{}:]*,[^{}:]*(\}|$)|\btmp[a-z0-9_]{8}\b")
 
 
 class Change(NamedTuple):
@@ -101,15 +102,25 @@ def paired(known: Sequence[Cause], causes: Sequence[Cause]) -> list[tuple[Cause 
     """Each cause of which the ``known`` ones can tell, with the one that it is, if any."""
     if not (known and causes):
         return []
-    if SENTENCE in (known[0].kind, causes[0].kind):  # which tells of the first cause alone
-        same = signature(known[0].text) == signature(causes[0].text)
-        return [(known[0] if same else None, causes[0])]
+    # Older files have dynamo's heading without the op's error, and name a tensor only in words.
+    by_heading = any(cause.text.endswith(FAKE_CALL) for cause in (*known, *causes))
     by_role = all(any(cause.role for cause in side) for side in (known, causes))
-    identities = {_identity(cause, by_role): cause for cause in sorted(known, key=times_off)}
-    return [
-        (identities.get(_identity(cause, by_role)) or _raised_elsewhere(known, cause), cause)
-        for cause in causes
-    ]
+
+    def words(cause: Cause) -> str:
+        return gist(cause.text.partition(FAKE_CALL)[0] if by_heading else cause.text)
+
+    def identity(cause: Cause) -> Hashable:
+        """What stays the same while a fault does."""
+        tensor = (cause.role, cause.holder, cause.path) if by_role and cause.role else cause.tensor
+        # Which inputs show a recorded subject's fault depends on the tests, and on their luck.
+        where = () if cause.called_by else (cause.variant, cause.step)
+        said = words(cause) if cause.error is None else ""
+        return cause.kind, *where, tensor, cause.exception, cause.place, said
+
+    if SENTENCE in (known[0].kind, causes[0].kind):  # which tells of the first cause alone
+        return [(known[0] if words(known[0]) == words(causes[0]) else None, causes[0])]
+    identities = {identity(cause): cause for cause in sorted(known, key=times_off)}
+    return [(identities.get(identity(c)) or _raised_elsewhere(known, c), c) for c in causes]
 
 
 def _raised_elsewhere(known: Sequence[Cause], cause: Cause) -> Cause | None:
@@ -117,19 +128,10 @@ def _raised_elsewhere(known: Sequence[Cause], cause: Cause) -> Cause | None:
     for was in known:
         texts = was.text, cause.text
         if sum(text.startswith(_IN_A_SUBPROCESS) for text in texts) == 1:
-            errors = {signature(text.removeprefix(_IN_A_SUBPROCESS)) for text in texts}
+            errors = {gist(text.removeprefix(_IN_A_SUBPROCESS)) for text in texts}
             if len(errors) == 1 and was.variant == cause.variant:
                 return was
     return None
-
-
-def _identity(cause: Cause, by_role: bool) -> Hashable:
-    """What stays the same while a fault does. Older files name a tensor only in words."""
-    tensor = (cause.role, cause.holder, cause.path) if by_role and cause.role else cause.tensor
-    words = signature(cause.text) if cause.error is None else ""
-    # Which inputs show a recorded subject's fault depends on the tests, and on their luck.
-    where = () if cause.called_by else (cause.variant, cause.step)
-    return cause.kind, *where, tensor, cause.exception, cause.place, words
 
 
 def times_off(cause: Cause) -> float:
@@ -161,6 +163,11 @@ def signature(text: str) -> str:
     if text.startswith(("killed by", "exited with")):
         return text
     return re.sub(r"0x[0-9a-f]+|(?<![\w.\[])\d+(\.\d+)?(e[+-]?\d+)?", "N", text).strip()[:200]
+
+
+def gist(text: str) -> str:
+    """A signature is stored, and may still hold a set in any order, or a temporary file's name."""
+    return _BY_CHANCE.sub("...", signature(text))
 
 
 def site_signature(site: Site) -> str:

@@ -13,7 +13,7 @@ from compilegate_runner.records import Record, Status
 
 from ..gate.checks import Check
 from ..gate.judge import Finding, Kind, Reason, Rule
-from ..gate.worse import signature
+from ..gate.worse import gist
 from ..store.results import Results
 from . import watched
 
@@ -60,7 +60,7 @@ class Cell:
             steps = causes[0].variant
             return (label, self.model) if THE_OP in (steps or THE_OP) else (label, "", steps)
         firsts = {reason.rule: reason.text for reason in reversed(self.finding.reasons)}
-        return label, *map(signature, firsts.values())
+        return label, *map(gist, firsts.values())
 
     @property
     def commands(self) -> dict[str, str]:
