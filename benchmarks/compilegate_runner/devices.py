@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,8 +10,6 @@ from typing import Any
 import torch
 
 from .protocol import SEED
-
-_NO_MEMORY = "can't allocate memory|error: out of memory|_STATUS_ALLOC_FAILED"
 
 
 def _call(device: str, function: str, default: Any = None) -> Any:
@@ -99,13 +96,3 @@ def reseed(device: str = "") -> None:
     except ImportError:
         return
     numpy.random.seed(SEED)
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    while error is not None:
-        if isinstance(error, (MemoryError, torch.cuda.OutOfMemoryError)):
-            return True
-        if isinstance(error, RuntimeError) and re.search(_NO_MEMORY, str(error)):
-            return True
-        error = error.__cause__ or error.__context__
-    return False

@@ -8,8 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import devices
+import torch
+
 from .records import FAKE_CALL, Cause, ModelFailure, Status
+
+_NO_MEMORY = "can't allocate memory|error: out of memory|_STATUS_ALLOC_FAILED"
+_OF_A_FAKE_CALL = "failed to run FX node with fake tensors"  # is in each of dynamo's wrappers
 
 
 @contextmanager
@@ -19,8 +23,23 @@ def failing_as(status: Status, out_of_memory: Status = Status.OOM) -> Iterator[N
     except ModelFailure:
         raise
     except Exception as error:
-        chosen = out_of_memory if devices.is_out_of_memory(error) else status
+        chosen = out_of_memory if is_out_of_memory(error) else status
         raise ModelFailure(chosen, cause_of(error)) from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return any(
+        isinstance(each, (MemoryError, torch.cuda.OutOfMemoryError))
+        or (isinstance(each, RuntimeError) and re.search(_NO_MEMORY, str(each)))
+        for each in _chain(error)
+    )
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The exception, and then each one that has led to it."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def cause_of(error: BaseException) -> Cause:
@@ -31,7 +50,7 @@ def cause_of(error: BaseException) -> Cause:
     # A generated file has another name in every run.
     written = [frame for frame in frames if len(Path(frame.filename).stem) < 40 and frame.line]
     place = f"{Path(written[-1].filename).name}:{written[-1].name}" if written else ""
-    text = shortened(_headline(error) + _compilers_words(_lines(error)) + _ops_words(error), 400)
+    text = shortened(_headline(error) + _words_below(error), 400)
     return Cause(text, "exception", exception=kind, place=place, source=source)
 
 
@@ -43,22 +62,18 @@ def _headline(error: BaseException) -> str:
     return ": ".join([type(error).__name__, *_lines(error)[:1]])
 
 
-def _ops_words(error: BaseException) -> str:
-    """Dynamo's first line is the same for every op that raises on its fake tensors."""
-    if not _headline(error).endswith(FAKE_CALL):
-        return ""
-    inner: BaseException | None = error
-    while inner is not None and "failed to run FX node with fake tensors" in str(inner):
-        inner = inner.__cause__ or inner.__context__
-    return "" if inner is None or inner is error else f": {_headline(inner)}"
-
-
-def _compilers_words(lines: list[str]) -> str:
-    """Inductor's first line says only that g++ or one of Triton's workers has failed."""
+def _words_below(error: BaseException) -> str:
+    """Some first lines say only that g++, one of Triton's workers or some op has failed."""
+    lines = _lines(error)
     if lines[:1] == ["C++ compile error"]:
-        errors = (line.partition(" error: ")[2] for line in lines)
-        return next((f": {error}" for error in errors if error), "")
-    return f" {lines[-1]}" if lines[:1] == ["An exception occurred in a subprocess:"] else ""
+        messages = (line.partition(" error: ")[2] for line in lines)
+        return next((f": {message}" for message in messages if message), "")
+    if lines[:1] == ["An exception occurred in a subprocess:"]:
+        return f" {lines[-1]}"
+    if lines and lines[0].endswith(FAKE_CALL):
+        inner = next((each for each in _chain(error) if _OF_A_FAKE_CALL not in str(each)), error)
+        return "" if inner is error else f": {_headline(inner)}"
+    return ""
 
 
 def shortened(text: str, most: int) -> str:

@@ -10,8 +10,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from .. import devices
-from ..failures import cause_of, failing_as, shortened
+from ..failures import cause_of, failing_as, is_out_of_memory, shortened
 from ..records import ModelFailure, Status
 from ..tensors import Change, dense, is_narrow, same_bits, shape_of
 from .bounds import Bound, Size, finite, relative_floor
@@ -287,5 +286,5 @@ def _plausible_rounding(bound: Bound) -> float:
 
 def _refuse_lack_of_memory(error: Exception, run: str) -> None:
     """Going on without that run would make the oracle depend on what else is running."""
-    if devices.is_out_of_memory(error):
+    if is_out_of_memory(error):
         raise ModelFailure(Status.OOM, f"{run} ran out of memory") from error

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import devices
+from ..failures import is_out_of_memory
 from ..nests import leaves
 from ..protocol import SEED
 from ..tensors import Change, is_narrow, is_plain, is_real
@@ -91,7 +92,7 @@ def _if_it_can() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if devices.is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise
 
 

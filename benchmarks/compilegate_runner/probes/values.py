@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._dynamo import exc
 
 from .. import devices
-from ..failures import cause_of, failing_as
+from ..failures import cause_of, failing_as, is_out_of_memory
 from ..models.subject import Inputs
 from ..nests import map_tensors
 from ..protocol import OWN_DTYPES
@@ -138,7 +138,7 @@ def _out_of_range(tensor: Tensor) -> tuple[float, ...]:
 
 def _is_a_refusal(error: Exception) -> bool:
     """As opposed to a failure of the compiler, which tells its user nothing about the input."""
-    if devices.is_out_of_memory(error) or isinstance(error, exc.InternalTorchDynamoError):
+    if is_out_of_memory(error) or isinstance(error, exc.InternalTorchDynamoError):
         return False
     if not isinstance(error, exc.BackendCompilerFailed):
         return True
